@@ -30,7 +30,7 @@ def test_every_learner_lowers_for_a_tpu(name, options):
     chunk = program.Chunk(0, np.ones(1, np.int32), np.zeros(1, bool), 1)
 
     def play():
-        return program.advance(setup, program.begin(setup), jax.device_put(chunk))[1]
+        return program.advance(program.begin(setup), setup, jax.device_put(chunk))[1]
 
     assert assert_lowers_in_full_precision(play) > 0
 

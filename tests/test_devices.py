@@ -19,7 +19,7 @@ def experiment(**options):
     learners = {"full": js.MDPExp3(), "bandit": js.MDPExp3(feedback="bandit")}
     options = {
         "episodes": 50,
-        "seeds": 7,
+        "seeds": 11,
         "record": 2,
         "sweep": {"full.eta": [0.1, 0.4]},
     } | options

@@ -11,7 +11,7 @@ from cases import Hedge, chain, problem, random_table
 
 import jaxssp as js
 from jaxssp.adversaries import Fixed, Replay, Switching
-from jaxssp.simulation import program, sizing
+from jaxssp.simulation import compiling, sizing
 from jaxssp.solvers import iteration
 
 MDP = problem("masked")
@@ -353,6 +353,6 @@ def test_the_progress_bar_counts_seed_episodes(capsys):
 
 
 def test_a_compiler_option_that_xla_has_dropped_is_left_out(monkeypatch):
-    monkeypatch.setitem(program.CPU_OPTIONS, "xla_cpu_no_such_option", True)
+    monkeypatch.setitem(compiling.CPU_OPTIONS, "xla_cpu_no_such_option", True)
     results = js.simulate(chain(1), js.Uniform(), Fixed([[[0, 1]]]), episodes=4, record=1)
     assert results.regret.item() == 2

@@ -7,23 +7,49 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int, Shaped
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, Shaped
+
+from jaxssp.core.kernel import fenced, in_one_kernel
 
 # Up to this length an axis is reduced slice by slice, which fuses with the arithmetic around it.
 SHORT_AXIS = 32
+FOLDS = 8
 
 
 def _reduce(
     combine: Callable[[Array, Array], Array], whole: Callable[..., Array], x: Array, axis: int
 ) -> Array:
-    if x.shape[axis] > SHORT_AXIS:
+    length = x.shape[axis]
+    if length <= SHORT_AXIS:
+        slices = (lax.index_in_dim(x, i, axis, keepdims=False) for i in range(length))
+        return functools.reduce(combine, slices)
+    if not in_one_kernel():
         return whole(x, axis=axis)
-    slices = (lax.index_in_dim(x, i, axis, keepdims=False) for i in range(x.shape[axis]))
-    return functools.reduce(combine, slices)
+    # There a long reduction would be scalar code, so the axis is folded onto itself.
+    size, spare = divmod(length, FOLDS)
+    parts = (lax.slice_in_dim(x, i * size, (i + 1) * size, axis=axis) for i in range(FOLDS))
+    result = _reduce(combine, whole, fenced(functools.reduce(combine, parts)), axis)
+    rest = (lax.index_in_dim(x, -1 - i, axis, keepdims=False) for i in range(spare))
+    return fenced(functools.reduce(combine, rest, result))
 
 
 def sum_over(x: Array, axis: int) -> Array:
     return _reduce(jnp.add, functools.partial(jnp.sum, promote_integers=False), x, axis)
+
+
+def _reduce_terms(combine: Any, over: Any, term: Any, arrays: Any, axis: int) -> Array:
+    if arrays[0].shape[axis] > SHORT_AXIS:
+        return over(jax.vmap(term, axis, axis)(*arrays), axis)
+    return functools.reduce(combine, map(term, *(jnp.unstack(x, axis=axis) for x in arrays)))
+
+
+def sum_of(term: Callable[..., Array], *arrays: Array, axis: int) -> Array:
+    """The sum of `term` over the arrays' slices along `axis`. XLA need not store the terms."""
+    return _reduce_terms(jnp.add, sum_over, term, arrays, axis)
+
+
+def max_of(term: Callable[..., Array], *arrays: Array, axis: int) -> Array:
+    return _reduce_terms(jnp.maximum, max_over, term, arrays, axis)
 
 
 def max_over(x: Array, axis: int) -> Array:
@@ -40,7 +66,7 @@ def stored(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     XLA's CPU compiler repeats cheap arithmetic for each entry that it is broadcast to, and in each
     kernel that reads it. It never repeats a division.
     """
-    return x / jnp.where(jnp.isnan(x), 2, 1)
+    return fenced(x) if in_one_kernel() else x / jnp.where(jnp.isnan(x), 2, 1)
 
 
 def indices_along(x: Shaped[Array, "*shape"], axis: int) -> Int[Array, "*shape"]:
@@ -64,9 +90,12 @@ def first_best(scores: Array, axis: int) -> Bool[Array, "..."]:
     return indices_along(scores, axis) == jnp.expand_dims(stored(jnp.float32(index)), axis)
 
 
-def matmul(a: Float[Array, "I J"], b: Float[Array, "J K"]) -> Float[Array, "I K"]:
-    """A product in full precision: by default a GPU uses TF32 and a TPU bfloat16."""
-    return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
+def part_of(x: Array, first: ArrayLike, size: int, axis: int = 0) -> Array:
+    return lax.dynamic_slice_in_dim(x, first, size, axis, allow_negative_indices=False)
+
+
+def with_part(x: Array, part: Array, first: ArrayLike, axis: int = 0) -> Array:
+    return lax.dynamic_update_slice_in_dim(x, part, first, axis, allow_negative_indices=False)
 
 
 def run_ids(array: Shaped[Array, "... R"], runs: int) -> Int[Array, " runs"]:

@@ -9,6 +9,9 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool
 
+from jaxssp.core.arrays import part_of, with_part
+from jaxssp.core.kernel import fenced, in_one_kernel
+
 State = TypeVar("State")
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -24,6 +27,8 @@ def apart(function: Callable[..., Any], *arguments: Any) -> Any:
     Left to itself, it repeats cheap-looking work in every kernel that uses the result, and does not
     vectorise a kernel that has a loop's slicing in it. It cannot fuse across a branch.
     """
+    if in_one_kernel():
+        return fenced(function(*arguments))
     traced = jax.jit(function)
 
     def in_a_branch(*arguments: Any) -> Any:
@@ -44,6 +49,37 @@ def when(
     if isinstance(needed, bool):
         return change(state, *operands) if needed else state
     return _loop_once(change, needed, state, operands)
+
+
+def wherever(
+    needed: Bool[Array, " N"], axis: int, change: Callable[..., State], state: State, *operands: Any
+) -> State:
+    """`change(state, *operands)`, which must leave alone the entries of `axis` not `needed`.
+
+    One kernel passes it only those that are, one at a time. An operand may share that axis.
+    """
+    count = len(needed)
+    if not in_one_kernel() or count == 1:
+        return change(state, *operands)
+
+    def entry(i: Array, x: Array) -> Array:
+        return x if x.shape[axis] == 1 else fenced(part_of(x, i, 1, axis))
+
+    def next_from(i: Array) -> Array:
+        return lax.while_loop(lambda i: (i < count) & ~entry_of(i), lambda i: i + 1, i)
+
+    def entry_of(i: Array) -> Array:
+        return part_of(needed, i, 1)[0]
+
+    def visit(carry: Any) -> Any:
+        i, state = carry
+        new = change(*jax.tree.map(functools.partial(entry, i), (state, *operands)))
+        return next_from(i + 1), jax.tree.map(lambda x, y: with_part(x, y, i, axis), state, new)
+
+    needed = fenced(needed)
+    return lax.while_loop(lambda carry: carry[0] < count, visit, (next_from(jnp.int32(0)), state))[
+        1
+    ]
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))

@@ -7,7 +7,8 @@ from jaxtyping import Array, Float
 
 from jaxssp.core.arrays import indices_along
 from jaxssp.model import layers
-from jaxssp.model.dynamics import Dynamics, entry_at
+from jaxssp.model.dynamics import Dynamics
+from jaxssp.model.lookup import entry_at
 from jaxssp.solvers.flows import States
 from jaxssp.solvers.paths import Path
 from jaxssp.solvers.values import Pairs
@@ -18,7 +19,7 @@ def path_occupancy(
 ) -> Float[Array, "L R"]:
     """How likely each pair of the path was."""
     layout = dynamics.layout
-    state_mass = entry_at(layout.join(mass), jnp.arange(layout.depth)[:, None], path.states)
+    state_mass = entry_at(layout.join(mass), None, path.states)
     return state_mass * path.pick(layout.join(policy))
 
 

@@ -53,6 +53,8 @@ class BatchLearner(Learner):
     is_batched: ClassVar[bool] = True
     # What it means when `failed` holds.
     failure: ClassVar[str] = ""
+    # Whether a layer's step is short enough to be worth compiling once for each width.
+    unrolls: ClassVar[bool] = False
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)

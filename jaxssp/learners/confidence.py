@@ -3,14 +3,15 @@
 import functools
 from typing import Any, NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, Shaped
 
-from jaxssp.core.arrays import stored, sum_over
+from jaxssp.core.arrays import part_of, stored, sum_of, sum_over, with_part
 from jaxssp.core.checks import check_number, default_float
-from jaxssp.core.control import apart, when
-from jaxssp.model import layers
+from jaxssp.core.control import apart, when, wherever
+from jaxssp.core.kernel import fenced, in_one_kernel
 from jaxssp.model.task import BatchTask
 from jaxssp.solvers.optimism import WHOLE_SIMPLEX, Balls
 from jaxssp.solvers.paths import Path
@@ -41,11 +42,10 @@ class Counts(NamedTuple):
 
     def after(self, task: BatchTask, path: Path, counted: Any = True) -> "Counts":
         """With this path added, in the runs where it is `counted`."""
-        k = jnp.arange(task.shape[0])[:, None]
-        slots = task.dynamics.slot_of_state(k, *path, jnp.roll(path.states, -1, axis=0))
-        slots = slots.at[-1].set(0)
+        slots = task.dynamics.slot_of_state(None, *path, jnp.roll(path.states, -1, axis=0))
+        slots = jnp.where(task.steps_left == 1, 0, slots)
         possible = self.possible & (slots < task.dynamics.slots).all(axis=0)
-        one = jnp.asarray(counted, jnp.int32)
+        slots, one = jnp.where(possible, slots, 0), jnp.asarray(counted, jnp.int32)
         visits = path.add(self.visits, one)
         most = jnp.maximum(self.most, path.pick(visits))
         return Counts(visits, path.add(self.moves, one, slots), self.before, most, possible)
@@ -57,6 +57,10 @@ class Counts(NamedTuple):
 
     def in_new_epoch(self, ended: Bool[Array, " R"]) -> "Counts":
         return self._replace(before=jnp.where(ended, self.visits, self.before))
+
+
+def by_row(*tables: Shaped[Array, "L S A ..."]) -> list[Shaped[Array, "N ..."]]:
+    return [table.reshape(-1, *table.shape[3:]) for table in tables]
 
 
 def whole_simplices(task: BatchTask) -> Balls:
@@ -110,50 +114,65 @@ def renewed(
     """
 
     due = ended & (radii(first, counts.most[:, None, None])[:, 0, 0] < WHOLE_SIMPLEX)
-    seen = counts.visits, counts.moves, first
-    renew: Any = functools.partial(_renewed_rows, nested)
+    rows = counts.visits, counts.before, counts.moves
+    renew: Any = functools.partial(_renewed_layers, nested)
 
-    def renew_all(carry: Any, seen: Any, ended: Array) -> Any:
-        return renew(*carry[0], *seen, ended)
+    def renew_all(carry: Any, rows: Any, first: Array, ended: Array) -> Any:
+        return renew(*carry[0], *rows, first, ended)
 
-    def renew_layer(carry: Any, k: Array, seen: Any, ended: Array) -> Any:
-        rows, breaks = apart(renew, *layers.at((*carry[0], *seen), k), ended)
-        return layers.put(carry[0], k, rows), carry[1] + breaks
+    def renew_layer(carry: Any, k: Array, rows: Any, first: Array, ended: Array) -> Any:
+        layer = jax.tree.map(lambda x: part_of(x, k, 1), (*carry[0], *rows, first))
+        new, breaks = apart(renew, *layer, ended)
+        return jax.tree.map(lambda x, y: with_part(x, y, k), carry[0], new), carry[1] + breaks
 
     carry = (balls.center, balls.radius), jnp.zeros(ended.shape, jnp.int32)
-    if balls.center[..., 0].size <= MOST_RENEWED_AT_ONCE:
-        carry = when(due.any(), renew_all, carry, seen, ended)
+    if in_one_kernel() or balls.center[..., 0].size <= MOST_RENEWED_AT_ONCE:
+        carry = when(due.any(), renew_all, carry, rows, first, ended)
     else:
         needed = due.any(axis=1)
         carry = lax.fori_loop(
             0,
             len(first),
-            lambda k, carry: when(needed[k], renew_layer, carry, k, seen, ended),
+            lambda k, carry: when(needed[k], renew_layer, carry, k, rows, first, ended),
             carry,
         )
     (center, radius), breaks = carry
     return Balls(center, radius, balls.binding | due), breaks
 
 
-def _renewed_rows(
+def _renewed_layers(
     nested: bool,
-    old_center: Float[Array, "*L S A K R"],
-    old_radius: Float[Array, "*L S A R"],
-    visits: Int[Array, "*L S A R"],
-    moves: Int[Array, "*L S A K R"],
-    first: Float[Array, "*L R"],
+    center: Float[Array, "L S A K R"],
+    radius: Float[Array, "L S A R"],
+    visits: Int[Array, "L S A R"],
+    before: Int[Array, "L S A R"],
+    moves: Int[Array, "L S A K R"],
+    first: Float[Array, "L R"],
     ended: Bool[Array, " R"],
 ) -> tuple[tuple[Array, Array], Int[Array, " R"]]:
-    radius = radii(first, visits)
-    center = moves / jnp.maximum(visits, 1).astype(radius.dtype)[..., None, :]
-    taken, breaks = jnp.broadcast_to(ended, radius.shape), jnp.zeros(ended.shape, jnp.int32)
-    if nested:
-        distance = sum_over(jnp.abs(center - old_center), axis=center.ndim - 2)
+    # Only a row with new visits has a new ball, and it matters only if it excludes anything.
+    newest = fenced(jnp.where(ended & (visits > before), radii(first, visits), WHOLE_SIMPLEX))
+    *old, newest, visits, moves = by_row(center, radius, newest, visits, moves)
+    unbroken = jnp.zeros(newest.shape, bool) if nested else None
+    offered = (newest < WHOLE_SIMPLEX).any(axis=1)
+    *new, broke = wherever(offered, 0, _renewed_rows, (*old, unbroken), newest, visits, moves)
+    breaks = sum_over(broke.astype(jnp.int32), axis=0) if nested else 0 * ended
+    return (new[0].reshape(center.shape), new[1].reshape(radius.shape)), breaks.astype(jnp.int32)
+
+
+def _renewed_rows(
+    old: Any, radius: Float[Array, "N R"], visits: Int[Array, "N R"], moves: Int[Array, "N K R"]
+) -> Any:
+    """The rows' centres and radii, and, if they are to be nested, where that broke."""
+    old_center, old_radius, broke = old
+    center = moves / jnp.maximum(visits, 1).astype(radius.dtype)[:, None]
+    taken = radius < WHOLE_SIMPLEX
+    if broke is not None:
+        distance = sum_of(lambda p, q: jnp.abs(p - q), center, old_center, axis=1)
         inside = (distance + radius <= old_radius) | (old_radius >= WHOLE_SIMPLEX)
         # 0 if the row keeps its ball, 1 if it takes one inside that, and 2 if it takes another.
-        verdict = jnp.where(inside, 1, 2 * (radius <= old_radius / 2)) * ended
+        verdict = jnp.where(inside, 1, 2 * (radius <= old_radius / 2)) * taken
         verdict = stored(verdict.astype(radius.dtype))
-        taken = verdict > 0
-        breaks = sum_over((verdict == 2).astype(jnp.int32).reshape(-1, len(ended)), axis=0)
-    center = jnp.where(taken[..., None, :], center, old_center)
-    return (center, jnp.where(taken, radius, old_radius)), breaks
+        taken, broke = verdict > 0, verdict == 2
+    center = jnp.where(taken[:, None], center, old_center)
+    return center, jnp.where(taken, radius, old_radius), broke

@@ -11,8 +11,9 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxssp.core import random
 from jaxssp.core.arrays import sum_over
-from jaxssp.core.checks import LARGEST_COUNT
+from jaxssp.core.checks import LARGEST_COUNT, default_float
 from jaxssp.core.control import when
+from jaxssp.core.kernel import fenced
 from jaxssp.core.sums import Sum
 from jaxssp.learners.batched import BatchFeedback, BatchLearner, Lesson
 from jaxssp.learners.bounds import EVERY_RUN, Bound, Sizes
@@ -119,7 +120,7 @@ class Ladder(NamedTuple):
     @classmethod
     def of(cls, task: BatchTask) -> "Ladder":
         lowest: Any = OREPS().tuned(task).eta
-        rates = jnp.ldexp(lowest, jnp.arange(_most_copies(task) - 1)[:, None])
+        rates = lowest * _factors(task)[:-1, None]
         copies = 1 + ((rates > 0) & (rates <= TOP_RATE)).sum(axis=0, dtype=jnp.int32)
         spread = jnp.log(copies.astype(lowest.dtype))
         return cls(lowest, copies, jnp.sqrt(8 * spread / task.episodes) / task.shape[0])
@@ -129,6 +130,10 @@ def _most_copies(task: BatchTask) -> int:
     """Enough for the lowest default rate: that of a single choice and the longest horizon."""
     lowest = math.sqrt(8 * math.log(2) / (task.shape[0] * LARGEST_COUNT))
     return math.floor(math.log2(TOP_RATE / lowest)) + 2
+
+
+def _factors(task: BatchTask) -> Float[Array, " copies"]:
+    return jnp.asarray(2.0 ** np.arange(_most_copies(task)), default_float())
 
 
 def _step_copy(
@@ -144,23 +149,25 @@ def _step_copy(
     copies, blend = carry
     descent, log_weight = jax.tree.map(lambda leaf: leaf[i], copies)
     used, share = i < ladder.copies, 1 / task.episodes
-    eta = jnp.where(used, jnp.ldexp(ladder.lowest, i), 0)
+    eta = fenced(jnp.where(used, ladder.lowest * _factors(task)[i], 0))
 
     # What the first occupancy's share earns is the same for all copies.
     earned = (1 - share) * expected_total(task.dynamics, descent.mass, descent.policy, rewards)
     log_weight = log_weight.plus(ladder.hedge_rate * earned - jnp.log(last_weight)).settle()
 
+    log_kept, log_share = fenced((jnp.log1p(-share), jnp.log(share)))
+
     def step(log_q: Array, log_first: Array, rewards: Array) -> Array:
         # Mixing is one more tilt, so the solver's last error is still corrected by the next solve.
         shortfall = jnp.where(jnp.isneginf(log_q), 0, log_first - log_q)
-        return jnp.logaddexp(jnp.log1p(-share), jnp.log(share) + shortfall) + eta * rewards
+        return jnp.logaddexp(log_kept, log_share + fenced(shortfall)) + eta * rewards
 
     steps = layers.each(step, _log_occupancy(task, descent), log_first, rewards)
     descent = descent.projected(task, descent.log_policy.plus(steps))
 
     weight = jnp.where(used, jnp.exp(log_weight.total), 0)
     term = Blend(jax.tree.map(lambda q: weight * q, _occupancy(task, descent)), weight)
-    copies = jax.tree.map(lambda all, new: all.at[i].set(new), copies, Copy(descent, log_weight))
+    copies = layers.put(copies, i, Copy(descent, log_weight))
     return copies, jax.tree.map(jnp.add, blend, term)
 
 

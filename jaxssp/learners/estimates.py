@@ -3,9 +3,11 @@
 from typing import NamedTuple, Self
 
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Float, Int
 
-from jaxssp.core.arrays import sum_over
+from jaxssp.core.arrays import sum_of
+from jaxssp.core.kernel import fenced
 from jaxssp.model.dynamics import Layer
 from jaxssp.model.task import BatchTask
 
@@ -28,9 +30,13 @@ class Estimate(NamedTuple):
     def expect(self, layer: Layer, values: Float[Array, "S_next R"]) -> Float[Array, "S A R"]:
         """The mean of `values` over each row's moves, or 0 if it has none."""
         by_slot = layer.by_slot(values)
-        total = sum_over(self.moves[:, :, : by_slot.shape[2]] * by_slot, axis=2)
-        return total / self.divisor(values)
+        total = sum_of(jnp.multiply, self.moves[:, :, : by_slot.shape[2]], by_slot, axis=2)
+        return fenced(total) / self.divisor(values)
 
     def divisor(self, like: Float[Array, "..."]) -> Float[Array, "S A R"]:
         """`max(1, N)`."""
         return jnp.maximum(self.visits, 1).astype(like.dtype)
+
+    def error(self, like: Float[Array, "..."]) -> Float[Array, "S A R"]:
+        """`1 / sqrt(max(1, N))`."""
+        return fenced(lax.rsqrt(fenced(self.divisor(like))))

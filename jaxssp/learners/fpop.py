@@ -4,16 +4,13 @@ import math
 from typing import Any, Self
 
 import jax.numpy as jnp
-from jaxtyping import Array, Int
+from jaxtyping import Array
 
-from jaxssp.core import random
 from jaxssp.learners.bounds import IN_THE_MEAN, Bound, Sizes, model_error
 from jaxssp.learners.confidence import tuned_delta
-from jaxssp.learners.leaders import exponential_noise
 from jaxssp.learners.optimist import Optimist
 from jaxssp.learners.rates import check_rate, with_rate
 from jaxssp.model.task import BatchTask
-from jaxssp.solvers.values import Pairs
 
 
 class FPOP(Optimist):
@@ -42,8 +39,9 @@ class FPOP(Optimist):
         rate = jnp.sqrt(factor / ((math.e - 1) * task.episodes))
         return with_rate(self, rate, delta=tuned_delta(self, task))
 
-    def noise(self, task: BatchTask, keys: random.Keys, epoch: Int[Array, " R"]) -> Pairs:
-        return exponential_noise(task, keys, epoch, self.eta)
+    @property
+    def mean_noise(self: Any) -> Any:
+        return 1 / self.eta
 
     def _guarantee(self: Any, sizes: Sizes) -> Bound:
         """Theorem 2, in the paper's appendix."""

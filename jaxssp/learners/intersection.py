@@ -127,9 +127,9 @@ def _cut_layer(
     floors, empty, taken = _unflat((jnp.where(taken, floors, old), empty, taken), runs)
     feasible = sets.vertices.feasible
     return sets._replace(
-        floors=sets.floors.at[k].set(floors),
-        binding=sets.binding.at[k].set(sets.binding[k] | taken),
-        vertices=sets.vertices._replace(feasible=feasible.at[k].set(feasible[k] & ~taken)),
+        floors=layers.put(sets.floors, k, floors),
+        binding=layers.put(sets.binding, k, sets.binding[k] | taken),
+        vertices=sets.vertices._replace(feasible=layers.put(feasible, k, feasible[k] & ~taken)),
         refused=sets.refused + empty.sum(axis=0, dtype=jnp.int32),
     )
 

@@ -10,10 +10,10 @@ from jaxtyping import Array, Int
 from jaxssp.core import random
 from jaxssp.core.arrays import max_over
 from jaxssp.core.checks import default_float
-from jaxssp.core.control import apart
 from jaxssp.core.sums import Sum
 from jaxssp.learners.batched import BatchFeedback, BatchLearner, Lesson
 from jaxssp.learners.bounds import IN_THE_MEAN, Bound, Sizes, trade_off
+from jaxssp.learners.noise import exponential_noise
 from jaxssp.learners.rates import check_rate, with_rate
 from jaxssp.model import layers
 from jaxssp.model.dynamics import Layer
@@ -39,15 +39,6 @@ class Totals(NamedTuple):
         episodes = self.episodes + 1
         added = self.rewards.plus(jax.lax.stop_gradient(rewards))
         return Totals(added.settle_at_times(episodes), episodes)
-
-
-def exponential_noise(task: BatchTask, keys: random.Keys, number: Any, eta: Any) -> Any:
-    """The layered table of draws with this number. Their rate is `eta`, so their mean `1 / eta`."""
-
-    layout = task.dynamics.layout
-    places = layout.pack(layout.split(jnp.arange(np.prod(task.shape)).reshape(*task.shape, 1)))
-    draws = apart(lambda *x: -jnp.log(random.uniform_at(*x)), keys, number, places)
-    return layout.unpack(draws / jax.lax.stop_gradient(eta))
 
 
 class FollowTheLeader(BatchLearner):
@@ -91,8 +82,9 @@ class FPL(FollowTheLeader):
         spread = 1 + jnp.log(pairs / task.shape[0])
         return with_rate(self, jnp.sqrt(spread / (pairs * task.episodes)))
 
-    def begin(self, task: BatchTask, keys: random.Keys) -> Totals:
-        return Totals.starting_at(task, exponential_noise(task, keys, 1, self.eta))
+    def begin(self: Any, task: BatchTask, keys: random.Keys) -> Totals:
+        noise = exponential_noise(task, keys, task.counter() + 1, 1 / self.eta)
+        return Totals.starting_at(task, task.dynamics.layout.unpack(noise))
 
     def _guarantee(self, sizes: Sizes) -> Bound:
         pairs, depth = sizes.layer_pairs.sum(), sizes.depth

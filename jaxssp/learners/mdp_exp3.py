@@ -34,6 +34,7 @@ class MDPExp3(BatchLearner):
     alpha: float | None = None
 
     knows_transitions = True
+    unrolls = True
 
     def __post_init__(self) -> None:
         check_rate(self)

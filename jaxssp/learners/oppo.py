@@ -3,14 +3,14 @@
 from typing import NamedTuple, Self
 
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, Bool, Int
 
 from jaxssp.core import random
-from jaxssp.core.control import when
+from jaxssp.core.control import when, wherever
+from jaxssp.core.kernel import after, fenced
 from jaxssp.learners import confidence
 from jaxssp.learners.batched import BatchFeedback, BatchLearner, Lesson
-from jaxssp.learners.confidence import IMPOSSIBLE_MOVE, Counts
+from jaxssp.learners.confidence import IMPOSSIBLE_MOVE, Counts, by_row
 from jaxssp.learners.estimates import Estimate
 from jaxssp.learners.rates import check_rate, with_rate
 from jaxssp.learners.weights import Weights, tuned_rates
@@ -65,7 +65,8 @@ class OPPO(BatchLearner):
         inputs = feedback.rewards(task), estimate, first, task.steps_left
         weights, _ = state.weights.improved(task, self.eta, _optimistic, *inputs)
 
-        epoch = state.epoch._replace(counts=state.epoch.counts.after(task, feedback.path))
+        epoch = after(weights, state.epoch)
+        epoch = epoch._replace(counts=epoch.counts.after(task, feedback.path))
         ended = epoch.counts.epoch_ends(feedback.path)
         return Lesson(State(weights, when(ended.any(), _next_epoch, epoch, ended)))
 
@@ -79,12 +80,17 @@ class OPPO(BatchLearner):
 def _optimistic(
     layer: Layer, rewards: Array, seen: Estimate, first: Array, h: Array, next_values: Array
 ) -> Array:
-    radius = first * lax.rsqrt(seen.divisor(first))
+    radius = first * seen.error(first)
     q = jnp.minimum(h, rewards + seen.expect(layer, next_values) + (h - 1) * radius / 2)
     # An unvisited row has no limit on its radius, which matters wherever a step follows.
-    return jnp.where((seen.visits == 0) & (h > 1), h, q)
+    return fenced(jnp.where((seen.visits == 0) & (h > 1), h, q))
 
 
 def _next_epoch(epoch: Epoch, ended: Bool[Array, " R"]) -> Epoch:
-    moves = jnp.where(ended, epoch.counts.moves, epoch.moves)
-    return Epoch(epoch.number + ended, epoch.counts.in_new_epoch(ended), moves)
+    def take(old: Array, due: Array, new: Array) -> Array:
+        return jnp.where(due[:, None], new, old)
+
+    counts = epoch.counts
+    rows = by_row(epoch.moves, ended & (counts.visits > counts.before), counts.moves)
+    moves = wherever(rows[1].any(axis=1), 0, take, *rows).reshape(epoch.moves.shape)
+    return Epoch(epoch.number + ended, after(moves, counts).in_new_epoch(ended), moves)

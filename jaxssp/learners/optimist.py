@@ -8,11 +8,13 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxssp.core import random
 from jaxssp.core.checks import check_choice
 from jaxssp.core.control import when
+from jaxssp.core.kernel import after
 from jaxssp.learners import confidence
 from jaxssp.learners.batched import BatchFeedback, BatchLearner, Lesson
 from jaxssp.learners.confidence import IMPOSSIBLE_MOVE, Counts
 from jaxssp.learners.intersection import Intersections
 from jaxssp.learners.leaders import Totals
+from jaxssp.learners.noise import exponential_noise, redrawn_noise
 from jaxssp.model.task import BatchTask
 from jaxssp.solvers.optimism import Balls, optimistic_values
 from jaxssp.solvers.values import Pairs
@@ -51,8 +53,8 @@ class SingleBalls(NamedTuple):
 class Epoch(NamedTuple):
     number: Int[Array, " R"]
     counts: Counts
-    sets: SingleBalls | Intersections
-    noise: Pairs | None
+    sets: SingleBalls | Intersections | Any
+    noise: Float[Array, "X A R"] | None
 
 
 class State(NamedTuple):
@@ -60,10 +62,11 @@ class State(NamedTuple):
     epoch: Epoch
     keys: random.Keys
 
-    @property
-    def perturbed(self) -> Pairs:
+    def perturbed(self, task: BatchTask) -> Pairs:
         rewards, noise = self.totals.rewards, self.epoch.noise
-        return (rewards if noise is None else rewards.plus(noise)).total
+        return (
+            rewards if noise is None else rewards.plus(task.dynamics.layout.unpack(noise))
+        ).total
 
 
 class Optimist(BatchLearner):
@@ -78,21 +81,24 @@ class Optimist(BatchLearner):
         confidence.check_settings(self)
         check_choice(f"{type(self).__name__}'s confidence", self.confidence, CONFIDENCE_KINDS)
 
-    def noise(self, task: BatchTask, keys: random.Keys, epoch: Int[Array, " R"]) -> Pairs | None:
+    @property
+    def mean_noise(self) -> Any:
         return None
 
     def begin(self: Any, task: BatchTask, keys: random.Keys) -> State:
-        number, totals = task.counter() + 1, Totals.starting_at(task)
-        noise = self.noise(task, keys, number)
+        number, mean = task.counter() + 1, self.mean_noise
+        noise = None if mean is None else exponential_noise(task, keys, number, mean)
+        epoch = Epoch(number, Counts.none(task), None, noise)
+        state = State(Totals.starting_at(task), epoch, keys)
         if self.confidence == "intersection":
-            sets = Intersections.whole(task, totals.rewards.total if noise is None else noise)
+            sets = Intersections.whole(task, state.perturbed(task))
         else:
             breaks = task.counter() if self.confidence == "nested" else None
             sets = SingleBalls(confidence.whole_simplices(task), breaks)
-        return State(totals, Epoch(number, Counts.none(task), sets, noise), keys)
+        return state._replace(epoch=epoch._replace(sets=sets))
 
     def act(self, task: BatchTask, state: State) -> Pairs:
-        return state.epoch.sets.policy(task, state.perturbed)
+        return state.epoch.sets.policy(task, state.perturbed(task))
 
     def learn(self, task: BatchTask, state: State, feedback: BatchFeedback) -> Lesson:
         # The policy is piecewise constant in all of these, so derivatives need not be carried.
@@ -100,8 +106,8 @@ class Optimist(BatchLearner):
         epoch = state.epoch._replace(counts=state.epoch.counts.after(task, feedback.path))
         ended = epoch.counts.epoch_ends(feedback.path)
         epoch = when(ended.any(), _next_epoch, epoch, learner, task, state.keys, ended)
-        state = State(state.totals.plus(feedback.shifted), epoch, state.keys)
-        sets = epoch.sets.planned(task, state.perturbed)
+        state = State(after(feedback.path, state.totals).plus(feedback.shifted), epoch, state.keys)
+        sets = epoch.sets.planned(task, state.perturbed(task))
         return Lesson(state._replace(epoch=epoch._replace(sets=sets)))
 
     def report(self, task: BatchTask, state: State) -> dict[str, Array]:
@@ -114,7 +120,10 @@ class Optimist(BatchLearner):
 def _next_epoch(
     epoch: Epoch, learner: Any, task: BatchTask, keys: random.Keys, ended: Bool[Array, " R"]
 ) -> Epoch:
-    """Start a new epoch in the runs whose epoch has ended. The others draw their noise again."""
+    """Start a new epoch in the runs whose epoch has ended."""
     first = confidence.first_radii(task, learner.delta, learner.radius_scale)
     sets, number = epoch.sets.renewed(epoch.counts, first, ended), epoch.number + ended
-    return Epoch(number, epoch.counts.in_new_epoch(ended), sets, learner.noise(task, keys, number))
+    noise = epoch.noise
+    if noise is not None:
+        noise = redrawn_noise(task, noise, ended, keys, number, learner.mean_noise)
+    return Epoch(number, after(sets, epoch.counts).in_new_epoch(ended), sets, noise)

@@ -2,11 +2,11 @@
 
 from typing import Any, NamedTuple, Self
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
 from jaxssp.core import random
+from jaxssp.core.kernel import after, fenced
 from jaxssp.core.settings import evolve
 from jaxssp.learners import confidence
 from jaxssp.learners.batched import BatchFeedback, BatchLearner, Lesson
@@ -51,16 +51,16 @@ class UCBVI(BatchLearner):
         episodes = jnp.maximum(state.totals.episodes, 1).astype(width.dtype)
 
         def step(next_values: Array, layer: Layer, total: Array, seen: Estimate, h: Array) -> Any:
-            bonus = (h - 1) * width * jax.lax.rsqrt(seen.divisor(width))
+            bonus = (h - 1) * width * seen.error(width)
             q = jnp.minimum(h, total / episodes + seen.expect(layer, next_values) + bonus)
-            return greedy(layer, jnp.where(seen.visits > 0, q, h))
+            return greedy(layer, fenced(jnp.where(seen.visits > 0, q, h)))
 
         estimate = Estimate.of(task, state.counts.moves, state.counts.visits)
         inputs = task.dynamics.layers, state.totals.rewards.total, estimate, task.steps_left
         return layers.backward(step, task.dynamics.terminal_values(task.runs), *inputs)[1]
 
     def learn(self, task: BatchTask, state: State, feedback: BatchFeedback) -> Lesson:
-        totals = state.totals.plus(feedback.rewards(task))
+        totals = after(feedback.path, state.totals).plus(feedback.rewards(task))
         return Lesson(State(totals, state.counts.after(task, feedback.path)))
 
     def failed(self, state: State) -> Bool[Array, " R"]:

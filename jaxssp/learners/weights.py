@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxssp.core.arrays import per_run, sum_over
+from jaxssp.core.kernel import fenced
 from jaxssp.core.sums import Sum
 from jaxssp.learners.bounds import Bound, Sizes, trade_off
 from jaxssp.model import layers
@@ -45,7 +46,7 @@ class Weights(NamedTuple):
         def step(next_values: Array, layer: Layer, logits: Sum, eta: Array, *own: Any) -> Any:
             policy, top, _ = softmax(logits.total)
             q = backup(layer, *own, next_values)
-            values = sum_over(policy * q, axis=1)
+            values = fenced(sum_over(policy * q, axis=1))
             # What all of a state's actions share is left out, so the leader's logit stays near 0.
             return values, logits.recent + (eta * (q - values[:, None]) - top[:, None])
 

@@ -13,20 +13,21 @@ from jaxtyping import Array, Bool, Float, Int, Shaped
 from jaxssp.core.arrays import (
     as_batch,
     indices_along,
-    matmul,
     per_run,
     run_ids,
     runs_last,
     stored,
+    sum_of,
     sum_over,
 )
 from jaxssp.core.checks import default_float, float_array
+from jaxssp.core.kernel import fenced
+from jaxssp.core.products import add_at, matmul
 from jaxssp.core.settings import Settings, static
 from jaxssp.model import layers
 from jaxssp.model.layers import Layout, PerLayer
+from jaxssp.model.lookup import IN_BOUNDS, entry_at, row_at
 from jaxssp.model.mdp import MDP, check_single
-
-_IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
 class Layer(NamedTuple):
@@ -42,18 +43,19 @@ class Layer(NamedTuple):
 
     def by_slot(self, values: Shaped[Array, "S_next R"]) -> Shaped[Array, "#S #A K R"]:
         """The value of the state that each slot of each row leads to."""
+        values = fenced(values)
         if self.successors is None:
             return values[None, None]
         if self.successors.shape[-1] == 1:
-            return values.at[self.successors[..., 0]].get(**_IN_BOUNDS)
-        return values.at[self.successors, run_ids(values, self._runs(values))].get(**_IN_BOUNDS)
+            return values.at[self.successors[..., 0]].get(**IN_BOUNDS)
+        return values.at[self.successors, run_ids(values, self._runs(values))].get(**IN_BOUNDS)
 
     def expect(self, values: Float[Array, "S_next R"]) -> Float[Array, "S A R"]:
         """The mean of `values` after each state and action."""
         if self._is_one_matrix:
             product = matmul(self.probabilities.reshape(-1, len(values)), values)
             return product.reshape(*self.probabilities.shape[:2], -1)
-        return sum_over(self.probabilities * self.by_slot(values), axis=2)
+        return sum_of(jnp.multiply, self.probabilities, self.by_slot(values), axis=2)
 
     def expect_once(self, values: Float[Array, "S_next R"]) -> Float[Array, "S A R"]:
         """As `expect`, and faster if the result is read twice, but JAX cannot transpose it."""
@@ -63,14 +65,16 @@ class Layer(NamedTuple):
         """The mass that arrives in each next state."""
         states, runs = len(self.next_real), self._runs(flow)
         if self._is_one_matrix:
-            return matmul(self.probabilities.reshape(-1, states).T, flow.reshape(-1, runs))
-        moved = self.probabilities * flow[:, :, None]
+            return matmul(
+                self.probabilities.reshape(-1, states), flow.reshape(-1, runs), transposed=True
+            )
+        flow = fenced(flow)[:, :, None]
         if self.successors is None:
-            return moved.sum(axis=(0, 1))
+            return sum_over(fenced(sum_of(jnp.multiply, self.probabilities, flow, axis=0)), axis=0)
+        moved = self.probabilities * flow
         arrived = jnp.zeros((states, runs), moved.dtype)
-        if self.successors.shape[-1] == 1:
-            return arrived.at[self.successors.ravel()].add(moved.reshape(-1, runs), **_IN_BOUNDS)
-        return arrived.at[self.successors, jnp.arange(runs)].add(moved, **_IN_BOUNDS)
+        targets = self.successors.reshape(-1, self.successors.shape[-1])
+        return add_at(arrived, targets, moved.reshape(-1, runs))
 
     @property
     def _is_one_matrix(self) -> bool:
@@ -158,23 +162,6 @@ class Dynamics(Settings):
         targets = row_at(self.stacked.successors, k, state, action)
         leads_there = targets == following[..., None, :]
         return jnp.where(leads_there, indices_along(targets, -2), self.slots).min(axis=-2)
-
-
-def entry_at(array: Shaped[Array, "#L ... R"], k: Any, *indices: Array) -> Shaped[Array, "... R"]:
-    """`array[k, *indices]`, where each run has its own indices."""
-    place = k * (len(array) > 1)
-    for index, size in zip(indices, array.shape[1:-1], strict=True):
-        place = place * size + index
-    if array.shape[-1] == 1:
-        return array.ravel().at[place].get(**_IN_BOUNDS)
-    flat, places = array.reshape(-1, array.shape[-1]), place.reshape(-1, place.shape[-1])
-    return jnp.take_along_axis(flat, places, axis=0, **_IN_BOUNDS).reshape(place.shape)
-
-
-def row_at(array: Shaped[Array, "#L ... K R"], k: Any, *indices: Array) -> Shaped[Array, "... K R"]:
-    """As `entry_at`, for every index of the last axis before the runs."""
-    spread = [jnp.expand_dims(i, -2) if jnp.ndim(i) else i for i in (k, *indices)]
-    return entry_at(array, *spread, jnp.arange(array.shape[-2])[:, None])
 
 
 def pair_input(mdp: MDP, name: str, table: Any, fill: float = 0.0) -> Float[Array, "L S A 1"]:

@@ -16,6 +16,7 @@ from jax import lax
 from jaxtyping import Array, Shaped
 
 from jaxssp.core.control import apart
+from jaxssp.core.kernel import in_one_kernel
 
 MOST_UNROLLED_LAYERS = 20
 
@@ -140,7 +141,8 @@ def _sweep(step: Callable[..., Any], carry: Any, inputs: Any, into: Any, reverse
         current = jax.tree.leaves(buffers)
         sources = [current[replaced[id(x)]] if id(x) in replaced else x for x in arrays]
         layer = [sliced[i] if i in sliced else _at(x, k) for i, x in enumerate(sources)]
-        carry, outputs = apart(step, carry, *form.unflatten(layer))
+        given = carry, *form.unflatten(layer)
+        carry, outputs = step(*given) if in_one_kernel() else apart(step, *given)
         if into is not None:
             buffers, outputs = put(buffers, k, outputs), None
         return (k - 1 if reverse else k + 1, carry, buffers), outputs

@@ -94,8 +94,8 @@ class BatchTask(Settings):
     runs: int = static()
 
     @classmethod
-    def of(cls, task: Task, runs: int = 1) -> Self:
-        return cls(task, Dynamics.of(task.outline, may_unroll=True), runs)
+    def of(cls, task: Task, runs: int = 1, *, may_unroll: bool = True) -> Self:
+        return cls(task, Dynamics.of(task.outline, may_unroll=may_unroll), runs)
 
     def map_runs(self, function: Any, *arguments: Any) -> Any:
         """`function(task, *arguments)` for each run. Runs go in and come out on the last axis."""

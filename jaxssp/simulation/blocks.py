@@ -8,7 +8,8 @@ import numpy as np
 
 from jaxssp.core.checks import is_key
 from jaxssp.core.random import plain_numbers
-from jaxssp.simulation.engines import STOPS_PER_CHUNK, Engine
+from jaxssp.simulation.compiling import STOPS_PER_CHUNK
+from jaxssp.simulation.engines import Engine
 from jaxssp.simulation.faults import Cause, SimulationError, explain
 from jaxssp.simulation.program import Chunk
 
@@ -51,7 +52,7 @@ class Block:
             self._load()
         chunk, stops = self._next_chunk()
         started = time.perf_counter()
-        self._state, readings = engine.call("advance", self._setup, self._state, chunk)
+        self._state, readings = engine.call("advance", self._state, self._setup, chunk)
         causes, readings = jax.device_get((self._state.fault.cause, readings))
         played, self.episode = int(stops[-1]) - self.episode, int(stops[-1])
         fitting = played * CHUNK_SECONDS / (time.perf_counter() - started)

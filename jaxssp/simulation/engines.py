@@ -1,8 +1,6 @@
 """A job's programs, compiled for one device and block size."""
 
 import functools
-import math
-from collections.abc import Callable
 from concurrent.futures import Executor
 from typing import Any
 
@@ -11,11 +9,10 @@ import numpy as np
 from jaxtyping import Int
 
 from jaxssp.core.settings import as_arrays, evolve
-from jaxssp.simulation import program
+from jaxssp.simulation.compiling import Outline, compile_with, programs_of, state_shapes
 from jaxssp.simulation.episode import Setup
 from jaxssp.simulation.jobs import Job
 
-STOPS_PER_CHUNK = 32
 # How much of a streamed array a block holds at a time.
 WINDOW_BYTES = 2**26
 
@@ -29,26 +26,16 @@ class Engine:
         self.window = _window(job, size)
         # How many episodes make a chunk of a good length; the blocks adjust it.
         self.stride = 1
-        sample = _sample(job, size, self.window)
         self._shared = self.put(evolve(job.shared, adversary=None) if self.window else job.shared)
-        setup = self._like(sample)
-        self.state_shapes = self._like(_jitted(program.begin).eval_shape(setup))
-        stops = np.zeros(STOPS_PER_CHUNK, np.int32)
-        chunk = self._like(program.Chunk(stops[0], stops, stops.astype(bool), stops[0]))
-
-        lowered = {
-            "begin": _jitted(program.begin).lower(setup),
-            "advance": _jitted(program.advance).lower(setup, self.state_shapes, chunk),
+        programs = programs_of(outline_of(job, size), device, job.request.policies)
+        self.state_shapes = programs.state_shapes
+        self.programs = {
+            name: compiler.submit(compile_with, lowered, programs.options)
+            for name, lowered in programs.lowered.items()
         }
-        if job.request.policies:
-            lowered["policy"] = _jitted(program.next_policy).lower(setup, self.state_shapes)
-        options = program.CPU_OPTIONS if device.platform == "cpu" else {}
-        if options and size == 1:  # one run's kernels are too short to be shared among cores
-            options = options | {"xla_cpu_enable_concurrency_optimized_scheduler": False}
-        self.programs = {name: compiler.submit(_compile, x, options) for name, x in lowered.items()}
 
     def call(self, name: str, *arguments: Any) -> Any:
-        return self.programs[name].result()(*arguments)
+        return self.programs[name].result()(*arguments)[0]
 
     @property
     def bytes_needed(self) -> float:
@@ -63,49 +50,28 @@ class Engine:
     def put(self, tree: Any) -> Any:
         return jax.device_put(as_arrays(tree), self.device)
 
-    def _like(self, tree: Any) -> Any:
-        sharding = jax.sharding.make_single_device_sharding(self.device)
-        shapes = as_arrays(tree)
-        return jax.tree.map(
-            lambda x: jax.ShapeDtypeStruct(x.shape, _dtype(x), sharding=sharding), shapes
-        )
-
 
 def footprint(job: Job) -> tuple[float, float]:
     """The bytes that a block's runs share, and those that each run adds. Allocates nothing."""
-    setups = [_sample(job, runs, min(_window(job, runs), 1)) for runs in (2, 4)]
-    two, four = (_bytes((s, _jitted(program.begin).eval_shape(s))) for s in setups)
-    return 2 * two - four, max((four - two) / 2, 1)
+    two, four = (_outline(job, runs, min(_window(job, runs), 1)) for runs in (2, 4))
+    per_run = (four.size - two.size) / 2
+    shared = two.size - 2 * per_run
+    for leaf in state_shapes(two):
+        size = leaf.size * leaf.dtype.itemsize
+        if leaf.shape[-1] == 2:
+            per_run += size / 2
+        else:
+            shared += size
+    return shared, max(per_run, 1)
 
 
-@functools.cache
-def _jitted(function: Callable[..., Any]) -> Any:
-    return jax.jit(function, donate_argnums=(1,) if function is program.advance else ())
-
-
-def _compile(lowered: Any, options: dict[str, Any]) -> Any:
-    """The options only add speed, so one that a later XLA has dropped is left out."""
-    try:
-        return lowered.compile(options or None)
-    except jax.errors.JaxRuntimeError as error:
-        known = {name: value for name, value in options.items() if name not in str(error)}
-        if known == options:
-            raise
-        return _compile(lowered, known)
+def outline_of(job: Job, size: int) -> Outline:
+    return _outline(job, size, _window(job, size))
 
 
 @functools.lru_cache(maxsize=32)  # counting takes longer than a small simulation
 def _memory_use(executable: Any) -> Any:
     return executable.get_compiled_memory_stats()
-
-
-def _dtype(leaf: Any) -> Any:
-    return jax.dtypes.canonicalize_dtype(leaf.dtype, allow_extended_dtype=True)
-
-
-def _bytes(tree: Any) -> int:
-    leaves = jax.tree.leaves(as_arrays(tree))
-    return sum(math.prod(leaf.shape) * _dtype(leaf).itemsize for leaf in leaves)
 
 
 def _window(job: Job, runs: int) -> int:
@@ -123,6 +89,5 @@ def _particulars(job: Job, runs: np.ndarray, episode: int, window: int) -> dict[
     return fields
 
 
-def _sample(job: Job, runs: int, window: int) -> Setup:
-    sample = evolve(job.shared, **_particulars(job, np.zeros(runs, int), 0, window))
-    return as_arrays(sample)
+def _outline(job: Job, runs: int, window: int) -> Outline:
+    return Outline.of(evolve(job.shared, **_particulars(job, np.zeros(runs, int), 0, window)))

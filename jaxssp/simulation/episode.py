@@ -13,6 +13,7 @@ from jaxssp.core import random
 from jaxssp.core.arrays import per_run
 from jaxssp.core.checks import default_float
 from jaxssp.core.control import apart, when
+from jaxssp.core.kernel import in_one_kernel
 from jaxssp.core.settings import Settings, static, with_declared_floats
 from jaxssp.core.sums import Sum
 from jaxssp.learners.base import Learner
@@ -26,6 +27,8 @@ from jaxssp.simulation.users import PerRun, UsersLearner, as_batched, checked_po
 from jaxssp.solvers.flows import expected_total
 from jaxssp.solvers.paths import sample_paths
 from jaxssp.solvers.values import policy_values
+
+MOST_UNROLLED_FILL = 0.7
 
 
 class Setup(Settings):
@@ -52,7 +55,15 @@ class Setup(Settings):
 
     def task_of(self, player: Any) -> BatchTask:
         episodes: Any = self.episodes if player.is_batched else self.fixed_episodes
-        return BatchTask.of(Task(self.mdp, player, episodes=episodes), self.seeds.shape[-1])
+        task = Task(self.mdp, player, episodes=episodes)
+        return BatchTask.of(task, self.seeds.shape[-1], may_unroll=self.may_unroll)
+
+    @property
+    def may_unroll(self) -> bool:
+        """Inside one kernel a loop is free, and unrolling only saves the work on padding states."""
+        depth, states, _ = self.mdp.shape
+        is_ragged = sum(self.mdp.widths) <= MOST_UNROLLED_FILL * depth * states
+        return not in_one_kernel() or (is_ragged and getattr(self.learner, "unrolls", False))
 
 
 class State(NamedTuple):
@@ -79,7 +90,7 @@ class Game(Settings):
     def of(cls, setup: Setup) -> Self:
         learners_task, adversarys_task = map(setup.task_of, (setup.learner, setup.adversary))
         return cls(
-            Dynamics.of(setup.mdp, may_unroll=True),
+            Dynamics.of(setup.mdp, may_unroll=setup.may_unroll),
             as_batched(setup.learner, setup.learners_values).tuned(learners_task),
             as_batched(setup.adversary, setup.adversarys_values),
             learners_task,

@@ -9,17 +9,10 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxssp.core.checks import default_float
 from jaxssp.core.control import when
+from jaxssp.model.layers import put
 from jaxssp.simulation.episode import Game, Setup, State
 from jaxssp.simulation.faults import Cause
 from jaxssp.simulation.ledger import Ledger
-
-# Measured on x86: at these sizes the library's reductions are slow and the default vectors narrow,
-# and without the finer analysis a loop copies much of its state in each episode.
-CPU_OPTIONS = {
-    "xla_cpu_experimental_ynn_fusion_type": "",
-    "xla_cpu_prefer_vector_width": 512,
-    "xla_cpu_copy_insertion_use_region_analysis": True,
-}
 
 RESERVED_NAMES = {
     *("regret", "reward", "policy", "knows_transitions"),
@@ -46,7 +39,7 @@ def next_policy(setup: Setup, state: State) -> Float[Array, "L S A R"]:
 
 
 def advance(
-    setup: Setup, state: State, chunk: Chunk
+    state: State, setup: Setup, chunk: Chunk
 ) -> tuple[State, dict[str, Float[Array, "N R"]]]:
     """Where the chunks end changes no result."""
     game = Game.of(setup)
@@ -64,7 +57,7 @@ def advance(
         )
         row, best = readings(state, chunk.stops[i])
         ledger = when(chunk.switches[i], Ledger.switched, state.ledger, best, chunk.stops[i])
-        table = {name: table[name].at[i].set(row[name].astype(table[name].dtype)) for name in table}
+        table = put(table, i, {name: row[name].astype(default_float()) for name in table})
         return chunk.stops[i], state._replace(ledger=ledger), table
 
     names = [*jax.eval_shape(game.diagnostics, state), "regret", "reward"]

@@ -7,11 +7,14 @@ from typing import Any
 import numpy as np
 
 from jaxssp.simulation import hosts, limits
+from jaxssp.simulation.compiling import is_one_kernel
 from jaxssp.simulation.devices import Team, usable_cores
-from jaxssp.simulation.engines import Engine, footprint
+from jaxssp.simulation.engines import Engine, footprint, outline_of
 from jaxssp.simulation.jobs import Job
 
-# On a CPU a block should stay in cache, but have runs enough to outweigh each kernel's overhead.
+# On a CPU a block should stay in cache. One kernel needs only a few vectors of runs, and other
+# programs need enough to outweigh each operation's overhead.
+KERNEL_BLOCK_RUNS = 64
 CPU_BLOCK_BYTES = 8e6
 CPU_BLOCK_RUNS = (128, 256)
 ACCELERATOR_BLOCK_RUNS = 2**17
@@ -47,12 +50,21 @@ def block_size(job: Job, team: Team, earlier: int | None = None) -> int:
         raise limits.refuse_run(job.name, needed, team.budget, job.request.mdp.shape)
     if earlier is not None and earlier <= most:
         return earlier
-    wanted = ACCELERATOR_BLOCK_RUNS
-    if team.platform == "cpu":
-        wanted = int(np.clip(CPU_BLOCK_BYTES / per_run, *CPU_BLOCK_RUNS))
-        most = min(most, max(int(32 * CPU_BLOCK_BYTES / per_run), 1))
-    rounds = math.ceil(job.runs / min(wanted, most) / team.everyone)
-    size = math.ceil(job.runs / (rounds * team.everyone))
+    if team.platform != "cpu":
+        return _evenly(job.runs, ACCELERATOR_BLOCK_RUNS, most, team)
+    most = min(most, max(int(32 * CPU_BLOCK_BYTES / per_run), 1))
+    size = _evenly(job.runs, KERNEL_BLOCK_RUNS, most, team)
+    if size <= VECTOR_LANES:  # such short loops are vectorised only at these lengths
+        size = min(1 << (size - 1).bit_length(), VECTOR_LANES // 2, most)
+    if is_one_kernel(outline_of(job, size), team.devices[0], job.request.policies):
+        return size
+    return _evenly(job.runs, int(np.clip(CPU_BLOCK_BYTES / per_run, *CPU_BLOCK_RUNS)), most, team)
+
+
+def _evenly(runs: int, wanted: int, most: int, team: Team) -> int:
+    """Near the `wanted` size, so that each worker gets as many blocks, of whole vectors."""
+    rounds = math.ceil(runs / min(wanted, most) / team.everyone)
+    size = math.ceil(runs / (rounds * team.everyone))
     padded = VECTOR_LANES * math.ceil(size / VECTOR_LANES)
     return padded if size > VECTOR_LANES and padded <= most else size
 

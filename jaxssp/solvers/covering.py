@@ -18,8 +18,9 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxssp.core.arrays import first_best, indices_along, matmul
+from jaxssp.core.arrays import first_best, indices_along
 from jaxssp.core.checks import default_float
+from jaxssp.core.products import matmul
 
 # In units of the number of slots: when Bland's rule, which cannot cycle, takes over, and the end.
 GREEDY_ITERATIONS = 8
@@ -79,7 +80,8 @@ def subset_sums(x: Float[Array, "K N"]) -> Float[Array, "U N"]:
 
 
 def ball_floors(center: Float[Array, "K N"], radius: Float[Array, " N"]) -> Float[Array, "U N"]:
-    return jnp.maximum(subset_sums(center) - radius / 2, 0).at[0].set(-1)
+    floors = jnp.maximum(subset_sums(center) - radius / 2, 0)
+    return jnp.where(indices_along(floors, 0) == 0, -1, floors)
 
 
 def solve(

@@ -12,10 +12,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, ArrayLike, Bool, Float
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from jaxssp.core.arrays import first_best, max_over, stored, sum_over
+from jaxssp.core.arrays import first_best, max_of, max_over, stored, sum_of
 from jaxssp.core.checks import float_array
+from jaxssp.core.control import wherever
+from jaxssp.core.kernel import fenced
 from jaxssp.core.settings import evolve
 from jaxssp.model import layers
 from jaxssp.model.dynamics import Dynamics, Layer, pair_input
@@ -103,15 +105,25 @@ def _least_loss(
     center: Float[Array, "S A K R"],
     radius: Float[Array, "S A R"],
 ) -> Float[Array, "S A R"]:
+    def mean_capped(center: Array, gaps: Array, t: Array) -> Array:
+        # Unlike `minimum`, this is one instruction. A NaN gap still shows, as a threshold.
+        return sum_of(lambda p, g: p * jnp.where(g < t, g, t), center, gaps, axis=2)
+
+    def loss_at(thresholds: Any, center: Array, gaps: Array, radius: Array) -> Array:
+        losses = (mean_capped(center, gaps, t) - t * (radius / 2) for t in thresholds)
+        return jnp.where(radius >= WHOLE_SIMPLEX, 0, functools.reduce(jnp.maximum, losses, 0.0))
+
     gaps = layer.by_slot(shortfall)
     if center.shape[2] <= MOST_THRESHOLDS:
-        slots = list(zip(jnp.unstack(center, axis=2), jnp.unstack(gaps, axis=2), strict=True))
-        capped = [(t, sum(p * jnp.minimum(g, t) for p, g in slots)) for _, t in slots]
-    else:
-        t = best_threshold(layer, shortfall, center, 1 - radius / 2)
-        capped = [(t, sum_over(center * jnp.minimum(gaps, t[:, :, None]), axis=2))]
-    loss = functools.reduce(jnp.maximum, (mean - t * (radius / 2) for t, mean in capped), 0.0)
-    return jnp.where(radius >= WHOLE_SIMPLEX, 0, loss)
+        return loss_at(jnp.unstack(gaps, axis=2), center, gaps, radius)
+
+    def searched(_: Array, center: Array, gaps: Array, ranks: Array, radius: Array) -> Array:
+        t = _threshold(gaps, ranks, center, 1 - radius / 2, len(shortfall))
+        return loss_at([t], center, gaps, radius)
+
+    binds = (radius < WHOLE_SIMPLEX).any(axis=(1, 2))
+    rows = center, gaps, _ranks(layer, shortfall), radius
+    return wherever(binds, 0, searched, jnp.zeros_like(radius), *rows)
 
 
 def best_threshold(
@@ -121,16 +133,25 @@ def best_threshold(
     kept: Float[Array, "S A R"],
 ) -> Float[Array, "S A R"]:
     """The shortfall of the worst state that keeps some mass, by bisection on the states' ranks."""
-    ranks = layer.by_slot(sum_over((shortfall[:, None] < shortfall).astype(jnp.int32), axis=0))
-    bits = (len(shortfall) - 1).bit_length()
+    gaps = layer.by_slot(shortfall)
+    return _threshold(gaps, _ranks(layer, shortfall), center, kept, len(shortfall))
+
+
+def _ranks(layer: Layer, shortfall: Float[Array, "S_next R"]) -> Int[Array, "#S #A K R"]:
+    better = sum_of(lambda x: (x < shortfall).astype(jnp.int32), shortfall[:, None], axis=0)
+    return layer.by_slot(fenced(better))
+
+
+def _threshold(gaps: Array, ranks: Array, center: Array, kept: Array, states: int) -> Array:
+    bits = (states - 1).bit_length()
 
     def refine(bit: Array, rank: Array) -> Array:
         further = rank + (1 << (bits - 1 - bit)).astype(rank.dtype)
-        better_mass = sum_over(jnp.where(ranks < further[:, :, None], center, 0), axis=2)
-        return jnp.where(better_mass < kept, further, rank)
+        better = sum_of(lambda p, r: jnp.where(r < further, p, 0), center, ranks, axis=2)
+        return jnp.where(better < kept, further, rank)
 
     rank = lax.fori_loop(0, bits, refine, jnp.zeros(kept.shape, ranks.dtype))
-    return max_over(jnp.where(ranks <= rank[:, :, None], layer.by_slot(shortfall), 0), axis=2)
+    return fenced(max_of(lambda g, r: jnp.where(r <= rank, g, 0), gaps, ranks, axis=2))
 
 
 def _users_balls(mdp: MDP, next_real: Bool[Array, "L S 1"], center: Any, radius: Any) -> Balls:

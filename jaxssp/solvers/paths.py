@@ -12,8 +12,11 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, Shaped
 from jaxssp.core import random
 from jaxssp.core.arrays import SHORT_AXIS, first_index, per_run
 from jaxssp.core.control import apart
+from jaxssp.core.kernel import fenced
+from jaxssp.core.products import add_at
 from jaxssp.model import layers
-from jaxssp.model.dynamics import Dynamics, entry_at, pair_input
+from jaxssp.model.dynamics import Dynamics, pair_input
+from jaxssp.model.lookup import entry_at, flat_index
 from jaxssp.model.mdp import MDP
 from jaxssp.solvers.values import Pairs
 
@@ -26,15 +29,14 @@ class Path(NamedTuple):
 
     def pick(self, table: Shaped[Array, "L S A R"]) -> Shaped[Array, "L R"]:
         """The entries of a table along each run's path."""
-        return entry_at(table, jnp.arange(len(self.states))[:, None], self.states, self.actions)
+        return entry_at(table, None, self.states, self.actions)
 
     def add(self, table: Shaped[Array, "L S A ... R"], amounts: Any, *slot: Array) -> Array:
         """The table with `amounts` added along each run's path."""
-        depth, runs = self.states.shape
-        place = (jnp.arange(depth)[:, None], self.states, self.actions, *slot, jnp.arange(runs))
-        return table.at[place].add(
-            amounts, mode="drop", unique_indices=True, wrap_negative_indices=False
-        )
+        rows = flat_index(table, None, self.states, self.actions, *slot)
+        flat = table.reshape(-1, table.shape[-1])
+        amounts = jnp.broadcast_to(jnp.asarray(amounts, table.dtype), rows.shape)
+        return add_at(flat, rows, amounts, distinct=True).reshape(table.shape)
 
 
 @jax.jit
@@ -50,17 +52,16 @@ def sample_paths(dynamics: Dynamics, policy: Pairs, keys: random.Keys, episode: 
     depth, runs = dynamics.layout.depth, keys.shape[-1]
     draws = apart(functools.partial(random.uniform, shape=(2 * depth + 1,)), keys, episode)
     # An action for every state costs less than looking up the policy along the way.
-    chosen = dynamics.layout.join(layers.each(_choose, policy, draws[1::2]))
+    chosen = dynamics.layout.join(fenced(layers.each(_choose, policy, draws[1::2])))
 
     def step(place: tuple[Array, Array], draw: Array) -> Any:
         k, state = place
         action = entry_at(chosen, k, state)
         slot = _choose(dynamics.row(k, state, action), draw)
-        return (k + 1, dynamics.state_in_slot(k, state, action, slot)), state
+        return (k + 1, dynamics.state_in_slot(k, state, action, slot)), Path(state, action)
 
     first = _choose(per_run(dynamics.start, runs), draws[0])
-    _, states = lax.scan(step, (jnp.int32(0), first), draws[2::2])
-    return Path(states, entry_at(chosen, jnp.arange(depth)[:, None], states))
+    return lax.scan(step, (jnp.int32(0), first), draws[2::2])[1]
 
 
 def _choose(weights: Shaped[Array, "*rows N R"], draw: Float[Array, " R"]) -> Int[Array, "*rows R"]:

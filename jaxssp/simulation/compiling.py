@@ -1,0 +1,134 @@
+"""The programs of a block, traced in the form that suits the device, and compiled."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, Self
+
+import jax
+import numpy as np
+
+from jaxssp.core.kernel import as_one_kernel, fits_one_kernel
+from jaxssp.core.settings import as_arrays
+from jaxssp.simulation import program
+from jaxssp.simulation.episode import Setup
+
+STOPS_PER_CHUNK = 32
+
+# Measured on x86.
+CPU_OPTIONS = {
+    # At these sizes the library's reductions are slow, and they cannot be part of one kernel.
+    "xla_cpu_experimental_ynn_fusion_type": "",
+    "xla_cpu_prefer_vector_width": 512,
+    # Level 3 unrolls a loop over up to 64 runs into scalar code.
+    "xla_backend_optimization_level": 2,
+    # Without this finer analysis, a loop copies much of its state in each episode.
+    "xla_cpu_copy_insertion_use_region_analysis": True,
+    # Each block has a core of its own, so no operation is split among threads. The second pass
+    # must be off: in JAX 0.10 it drops orderings that the analysis needs, and results go wrong.
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner,small-while-loop-hoisting",
+}
+
+
+class Outline(NamedTuple):
+    """All of a setup that decides its programs. It holds no array, and serves as a cache's key."""
+
+    structure: Any
+    leaves: tuple[tuple[tuple[int, ...], Any], ...]
+    # JAX traces anew when any of its settings changes, so one trace stands for them all.
+    settings: Any
+
+    @classmethod
+    def of(cls, setup: Setup) -> Self:
+        leaves, structure = jax.tree.flatten(setup)
+        kinds = tuple((x.shape, _dtype(x)) for x in as_arrays(leaves))
+        return cls(structure, kinds, _nothing.trace().jaxpr)
+
+    def shapes(self, device: Any = None) -> Setup:
+        return self.structure.unflatten(_shape(*leaf, device) for leaf in self.leaves)
+
+    @property
+    def size(self) -> int:
+        """In bytes."""
+        return sum(math.prod(shape) * dtype.itemsize for shape, dtype in self.leaves)
+
+
+class Programs(NamedTuple):
+    """Each program returns its results and a token."""
+
+    lowered: dict[str, Any]
+    state_shapes: Any
+    options: dict[str, Any]
+
+
+@functools.lru_cache(maxsize=64)
+def programs_of(outline: Outline, device: Any, policies: bool) -> Programs:
+    setup, one_kernel = outline.shapes(device), is_one_kernel(outline, device, policies)
+    traced = dict(_traced(setup, device, policies, one_kernel))
+    options = dict(CPU_OPTIONS) if device.platform == "cpu" else {}
+    if options and setup.seeds.shape[-1] == 1:  # one run's steps are too short to share out
+        options["xla_cpu_enable_concurrency_optimized_scheduler"] = False
+    lowered = {name: each.lower() for name, each in traced.items()}
+    return Programs(lowered, _shapes(traced["begin"].out_info[0], device), options)
+
+
+@functools.lru_cache(maxsize=256)
+def is_one_kernel(outline: Outline, device: Any, policies: bool) -> bool:
+    """On a CPU, each program is one kernel, unless an operation in one of them rules that out."""
+    traced = _traced(outline.shapes(device), device, policies, one_kernel=True)
+    return device.platform == "cpu" and all(fits_one_kernel(each.jaxpr) for _, each in traced)
+
+
+@functools.lru_cache(maxsize=256)
+def state_shapes(outline: Outline) -> list[Any]:
+    return jax.tree.leaves(jax.eval_shape(program.begin, outline.shapes()))
+
+
+def compile_with(lowered: Any, options: dict[str, Any]) -> Any:
+    """An option that a later XLA has dropped is left out."""
+    try:
+        return lowered.compile(options or None)
+    except jax.errors.JaxRuntimeError as error:
+        known = {name: value for name, value in options.items() if name not in str(error)}
+        if known == options:
+            raise
+        return compile_with(lowered, known)
+
+
+def _traced(setup: Setup, device: Any, policies: bool, one_kernel: bool) -> Iterator[Any]:
+    begin = _jitted(program.begin, one_kernel).trace(setup)
+    yield "begin", begin
+    stops = np.zeros(STOPS_PER_CHUNK, np.int32)
+    chunk = program.Chunk(stops[0], stops, stops.astype(bool), stops[0])
+    state, chunk = _shapes((begin.out_info[0], chunk), device)
+    yield "advance", _jitted(program.advance, one_kernel).trace(state, setup, chunk)
+    if policies:
+        yield "policy", _jitted(program.next_policy, one_kernel).trace(setup, state)
+
+
+@functools.cache
+def _jitted(function: Callable[..., Any], one_kernel: bool) -> Any:
+    def plain(*arguments: Any) -> Any:
+        return function(*arguments), None
+
+    updates = function is program.advance
+    whole = as_one_kernel(function, updates_first=updates) if one_kernel else plain
+    return jax.jit(whole, donate_argnums=(0,) if updates else ())
+
+
+@jax.jit
+def _nothing() -> None:
+    return None
+
+
+def _dtype(leaf: Any) -> Any:
+    return jax.dtypes.canonicalize_dtype(leaf.dtype, allow_extended_dtype=True)
+
+
+def _shape(shape: tuple[int, ...], dtype: Any, device: Any) -> jax.ShapeDtypeStruct:
+    sharding = device and jax.sharding.make_single_device_sharding(device)
+    return jax.ShapeDtypeStruct(shape, dtype, sharding=sharding)
+
+
+def _shapes(tree: Any, device: Any) -> Any:
+    return jax.tree.map(lambda leaf: _shape(leaf.shape, leaf.dtype, device), tree)

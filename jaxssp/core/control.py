@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool
 
-from jaxssp.core.arrays import part_of, with_part
+from jaxssp.core.arrays import part_of
 from jaxssp.core.kernel import fenced, in_one_kernel
 
 State = TypeVar("State")
@@ -52,34 +52,47 @@ def when(
 
 
 def wherever(
-    needed: Bool[Array, " N"], axis: int, change: Callable[..., State], state: State, *operands: Any
+    needed: Bool[Array, "..."],
+    axis: int,
+    change: Callable[..., State],
+    state: State,
+    *operands: Any,
 ) -> State:
-    """`change(state, *operands)`, which must leave alone the entries of `axis` not `needed`.
+    """`change(state, *operands)`, which must leave alone the entries that are not `needed`.
 
-    One kernel passes it only those that are, one at a time. An operand may share that axis.
+    The axes of `needed` are those of the arrays from `axis` on, though an operand may have length 1
+    on them. One kernel gives `change` only the needed entries, one at a time.
     """
-    count = len(needed)
-    if not in_one_kernel() or count == 1:
+    if not in_one_kernel() or needed.size == 1:
         return change(state, *operands)
-
-    def entry(i: Array, x: Array) -> Array:
-        return x if x.shape[axis] == 1 else fenced(part_of(x, i, 1, axis))
+    flags = fenced(needed.ravel())
 
     def next_from(i: Array) -> Array:
-        return lax.while_loop(lambda i: (i < count) & ~entry_of(i), lambda i: i + 1, i)
-
-    def entry_of(i: Array) -> Array:
-        return part_of(needed, i, 1)[0]
+        return lax.while_loop(
+            lambda i: (i < len(flags)) & ~part_of(flags, i, 1)[0], lambda i: i + 1, i
+        )
 
     def visit(carry: Any) -> Any:
         i, state = carry
-        new = change(*jax.tree.map(functools.partial(entry, i), (state, *operands)))
-        return next_from(i + 1), jax.tree.map(lambda x, y: with_part(x, y, i, axis), state, new)
+        place = fenced(jnp.unravel_index(i, needed.shape))
 
-    needed = fenced(needed)
-    return lax.while_loop(lambda carry: carry[0] < count, visit, (next_from(jnp.int32(0)), state))[
-        1
-    ]
+        def corner(x: Array) -> tuple[list[Any], list[int]]:
+            start, size = [jnp.int32(0)] * x.ndim, list(x.shape)
+            for n, index in enumerate(place, axis):
+                start[n], size[n] = index if size[n] > 1 else start[n], 1
+            return start, size
+
+        def entry(x: Array) -> Array:
+            return fenced(lax.dynamic_slice(x, *corner(x), allow_negative_indices=False))
+
+        def with_entry(x: Array, new: Array) -> Array:
+            return lax.dynamic_update_slice(x, new, corner(x)[0], allow_negative_indices=False)
+
+        new = change(*jax.tree.map(entry, (state, *operands)))
+        return next_from(i + 1), jax.tree.map(with_entry, state, new)
+
+    first = next_from(jnp.int32(0))
+    return lax.while_loop(lambda carry: carry[0] < len(flags), visit, (first, state))[1]
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))

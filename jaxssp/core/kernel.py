@@ -86,12 +86,14 @@ def as_one_kernel(function: Callable[..., Any], *, updates_first: bool) -> Calla
 def fits_one_kernel(jaxpr: Any) -> bool:
     """Whether XLA can emit this traced program as one kernel."""
 
-    def is_plain(value: Any) -> bool:
-        return str(value.aval.dtype).startswith(TYPES) and value.aval.size > 0
+    return all(map(_is_emitted, jaxpr.eqns))
 
-    return all(
+
+def _is_emitted(equation: Any) -> bool:
+    arrays = [value.aval for value in (*equation.invars, *equation.outvars)]
+    inner = jax.tree.leaves(equation.params)
+    return (
         equation.primitive.name in EMITTED
-        and all(map(is_plain, (*equation.invars, *equation.outvars)))
-        and all(fits_one_kernel(x) for x in jax.tree.leaves(equation.params) if hasattr(x, "eqns"))
-        for equation in jaxpr.eqns
+        and all(str(x.dtype).startswith(TYPES) and x.size > 0 for x in arrays)
+        and all(fits_one_kernel(body) for body in inner if hasattr(body, "eqns"))
     )

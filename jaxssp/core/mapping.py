@@ -4,18 +4,32 @@
 the short action axis, four times slower. Mapping each operation on its own prevents that.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jax.extend.core import Literal
+
+from jaxssp.core.kernel import in_one_kernel
+from jaxssp.core.products import changed_in_turn
 
 # The calls that are looked into, and the parameter that holds the body of each.
 BODIES = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr"}
 BROADCASTING = {
     *("add", "sub", "mul", "div", "rem", "pow", "max", "min", "select_n"),
     *("eq", "ne", "lt", "le", "gt", "ge", "and", "or", "xor"),
+}
+# What each scatter makes of an entry and its update.
+SCATTERS: dict[str, Callable[..., Any]] = {
+    "scatter": lambda old, new: new,
+    "scatter-add": jnp.add,
+    "scatter-sub": jnp.subtract,
+    "scatter-mul": jnp.multiply,
+    "scatter-min": jnp.minimum,
+    "scatter-max": jnp.maximum,
 }
 
 # A value, and whether it has a last axis of runs.
@@ -25,9 +39,10 @@ Tracked = tuple[Any, bool]
 def map_last(function: Callable[..., Any], runs: int, *mapped: Any) -> Any:
     """`jax.vmap(function, in_axes=-1, out_axes=-1, axis_size=runs)(*mapped)`.
 
-    For several runs the result must not be differentiated, since custom rules are dropped.
+    For several runs, or in one kernel, the result must not be differentiated, since custom rules
+    are dropped.
     """
-    if runs == 1:
+    if runs == 1 and not in_one_kernel():
         return jax.vmap(function, -1, -1, axis_size=1)(*mapped)
     one = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[:-1], x.dtype), mapped)
     traced, shapes = jax.make_jaxpr(function, return_shape=True)(*one)
@@ -55,6 +70,10 @@ def _apply(equation: Any, inputs: list[Tracked], runs: int) -> list[Tracked]:
     primitive = equation.primitive
     if primitive.name in BODIES:
         return _evaluate(equation.params[BODIES[primitive.name]], inputs, runs)
+    # `.at[].apply` is a plain scatter too, but with a function of its own.
+    is_applied = primitive.name == "scatter" and equation.params["update_jaxpr"] is not None
+    if in_one_kernel() and primitive.name in SCATTERS and not is_applied:
+        return [(_scattered(equation, inputs, runs), True)]
 
     def operation(*operands: Any) -> Any:
         with equation.ctx.manager:
@@ -69,6 +88,28 @@ def _apply(equation: Any, inputs: list[Tracked], runs: int) -> list[Tracked]:
         inputs = [(jnp.broadcast_to(_spread(*given, runs), shape), True) for given in inputs]
     axes = tuple(-1 if varies else None for _, varies in inputs)
     return [(x, True) for x in jax.vmap(operation, axes, -1)(*(x for x, _ in inputs))]
+
+
+def _scattered(equation: Any, inputs: list[Tracked], runs: int) -> Any:
+    """A scatter as a loop, so that a learner with `.at[...]` can still be one kernel."""
+    table, updates = _spread(*inputs[0], runs), _spread(*inputs[2], runs)
+    (indices, varies), axes = inputs[1], equation.params["dimension_numbers"]
+    shape, windows = table.shape[:-1], iter(axes.update_window_dims)
+    indexed = (*axes.inserted_window_dims, *axes.operand_batching_dims)
+    sizes = [1 if i in indexed else updates.shape[next(windows)] for i in range(len(shape))]
+
+    def places(indices: Any) -> Any:
+        """The matching gather, from a table of places, tells where each update goes, if at all."""
+        numbers = jnp.arange(math.prod(shape), dtype=jnp.int32).reshape(shape)
+        mode, gathering = equation.params["mode"], lax.GatherDimensionNumbers(*axes)
+        return lax.gather(numbers, indices, gathering, sizes, mode=mode, fill_value=-1).ravel()
+
+    def change(old: Any, update: Any, row: Any) -> Any:
+        return jnp.where(row < 0, old, SCATTERS[equation.primitive.name](old, update))
+
+    rows = jax.vmap(places, -1, -1)(_spread(indices, varies, 1))
+    flat, updates = table.reshape(-1, runs), updates.reshape(-1, runs)
+    return changed_in_turn(change, flat, jnp.maximum(rows, 0), updates, rows).reshape(table.shape)
 
 
 def _spread(value: Any, varies: bool, runs: int) -> Any:

@@ -53,8 +53,8 @@ class BatchLearner(Learner):
     is_batched: ClassVar[bool] = True
     # What it means when `failed` holds.
     failure: ClassVar[str] = ""
-    # Whether a layer's step is short enough to be worth compiling once for each width.
-    unrolls: ClassVar[bool] = False
+    # By what share each layer must speed up an unrolled kernel, to be worth its compile time.
+    unrolling_cost: ClassVar[float] = 0.12
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int, Shaped
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxssp.core.arrays import part_of, stored, sum_of, sum_over, with_part
 from jaxssp.core.checks import check_number, default_float
@@ -57,10 +57,6 @@ class Counts(NamedTuple):
 
     def in_new_epoch(self, ended: Bool[Array, " R"]) -> "Counts":
         return self._replace(before=jnp.where(ended, self.visits, self.before))
-
-
-def by_row(*tables: Shaped[Array, "L S A ..."]) -> list[Shaped[Array, "N ..."]]:
-    return [table.reshape(-1, *table.shape[3:]) for table in tables]
 
 
 def whole_simplices(task: BatchTask) -> Balls:
@@ -152,27 +148,29 @@ def _renewed_layers(
 ) -> tuple[tuple[Array, Array], Int[Array, " R"]]:
     # Only a row with new visits has a new ball, and it matters only if it excludes anything.
     newest = fenced(jnp.where(ended & (visits > before), radii(first, visits), WHOLE_SIMPLEX))
-    *old, newest, visits, moves = by_row(center, radius, newest, visits, moves)
-    unbroken = jnp.zeros(newest.shape, bool) if nested else None
-    offered = (newest < WHOLE_SIMPLEX).any(axis=1)
-    *new, broke = wherever(offered, 0, _renewed_rows, (*old, unbroken), newest, visits, moves)
-    breaks = sum_over(broke.astype(jnp.int32), axis=0) if nested else 0 * ended
-    return (new[0].reshape(center.shape), new[1].reshape(radius.shape)), breaks.astype(jnp.int32)
+    old = center, radius, jnp.zeros(newest.shape, bool) if nested else None
+    offered = (newest < WHOLE_SIMPLEX).any(axis=-1)
+    center, radius, broke = wherever(offered, 0, _renewed_rows, old, newest, visits, moves)
+    broke = jnp.zeros_like(ended) if broke is None else broke
+    return (center, radius), sum_over(broke.astype(jnp.int32).reshape(-1, len(ended)), axis=0)
 
 
 def _renewed_rows(
-    old: Any, radius: Float[Array, "N R"], visits: Int[Array, "N R"], moves: Int[Array, "N K R"]
+    old: Any,
+    radius: Float[Array, "L S A R"],
+    visits: Int[Array, "L S A R"],
+    moves: Int[Array, "L S A K R"],
 ) -> Any:
     """The rows' centres and radii, and, if they are to be nested, where that broke."""
     old_center, old_radius, broke = old
-    center = moves / jnp.maximum(visits, 1).astype(radius.dtype)[:, None]
+    center = moves / jnp.maximum(visits, 1).astype(radius.dtype)[..., None, :]
     taken = radius < WHOLE_SIMPLEX
     if broke is not None:
-        distance = sum_of(lambda p, q: jnp.abs(p - q), center, old_center, axis=1)
+        distance = sum_of(lambda p, q: jnp.abs(p - q), center, old_center, axis=3)
         inside = (distance + radius <= old_radius) | (old_radius >= WHOLE_SIMPLEX)
         # 0 if the row keeps its ball, 1 if it takes one inside that, and 2 if it takes another.
         verdict = jnp.where(inside, 1, 2 * (radius <= old_radius / 2)) * taken
         verdict = stored(verdict.astype(radius.dtype))
         taken, broke = verdict > 0, verdict == 2
-    center = jnp.where(taken[:, None], center, old_center)
+    center = jnp.where(taken[..., None, :], center, old_center)
     return center, jnp.where(taken, radius, old_radius), broke

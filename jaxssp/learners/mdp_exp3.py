@@ -34,7 +34,7 @@ class MDPExp3(BatchLearner):
     alpha: float | None = None
 
     knows_transitions = True
-    unrolls = True
+    unrolling_cost = 0.025
 
     def __post_init__(self) -> None:
         check_rate(self)

@@ -10,7 +10,7 @@ from jaxssp.core.control import when, wherever
 from jaxssp.core.kernel import after, fenced
 from jaxssp.learners import confidence
 from jaxssp.learners.batched import BatchFeedback, BatchLearner, Lesson
-from jaxssp.learners.confidence import IMPOSSIBLE_MOVE, Counts, by_row
+from jaxssp.learners.confidence import IMPOSSIBLE_MOVE, Counts
 from jaxssp.learners.estimates import Estimate
 from jaxssp.learners.rates import check_rate, with_rate
 from jaxssp.learners.weights import Weights, tuned_rates
@@ -88,9 +88,9 @@ def _optimistic(
 
 def _next_epoch(epoch: Epoch, ended: Bool[Array, " R"]) -> Epoch:
     def take(old: Array, due: Array, new: Array) -> Array:
-        return jnp.where(due[:, None], new, old)
+        return jnp.where(due[..., None, :], new, old)
 
     counts = epoch.counts
-    rows = by_row(epoch.moves, ended & (counts.visits > counts.before), counts.moves)
-    moves = wherever(rows[1].any(axis=1), 0, take, *rows).reshape(epoch.moves.shape)
+    due = ended & (counts.visits > counts.before)
+    moves = wherever(due.any(axis=-1), 0, take, epoch.moves, due, counts.moves)
     return Epoch(epoch.number + ended, after(moves, counts).in_new_epoch(ended), moves)

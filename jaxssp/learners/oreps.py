@@ -32,7 +32,6 @@ class OREPS(BatchLearner):
     eta_scale: float = 1.0
 
     knows_transitions = True
-    unrolls = True
     failure = "the projection did not converge (a smaller eta, or float64, may help)"
 
     def __post_init__(self) -> None:

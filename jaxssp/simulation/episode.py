@@ -18,7 +18,7 @@ from jaxssp.core.settings import Settings, static, with_declared_floats
 from jaxssp.core.sums import Sum
 from jaxssp.learners.base import Learner
 from jaxssp.learners.batched import BatchFeedback, BatchLearner
-from jaxssp.model.dynamics import Dynamics
+from jaxssp.model.dynamics import Dynamics, unrolling_pays
 from jaxssp.model.mdp import MDP
 from jaxssp.model.task import BatchTask, Task
 from jaxssp.simulation.faults import Cause, Fault
@@ -27,8 +27,6 @@ from jaxssp.simulation.users import PerRun, UsersLearner, as_batched, checked_po
 from jaxssp.solvers.flows import expected_total
 from jaxssp.solvers.paths import sample_paths
 from jaxssp.solvers.values import policy_values
-
-MOST_UNROLLED_FILL = 0.7
 
 
 class Setup(Settings):
@@ -61,9 +59,8 @@ class Setup(Settings):
     @property
     def may_unroll(self) -> bool:
         """Inside one kernel a loop is free, and unrolling only saves the work on padding states."""
-        depth, states, _ = self.mdp.shape
-        is_ragged = sum(self.mdp.widths) <= MOST_UNROLLED_FILL * depth * states
-        return not in_one_kernel() or (is_ragged and getattr(self.learner, "unrolls", False))
+        cost = getattr(self.learner, "unrolling_cost", BatchLearner.unrolling_cost)
+        return not in_one_kernel() or unrolling_pays(self.mdp, cost)
 
 
 class State(NamedTuple):

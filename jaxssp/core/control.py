@@ -68,9 +68,10 @@ def wherever(
     flags = fenced(needed.ravel())
 
     def next_from(i: Array) -> Array:
-        return lax.while_loop(
-            lambda i: (i < len(flags)) & ~part_of(flags, i, 1)[0], lambda i: i + 1, i
-        )
+        def skips(i: Array) -> Array:
+            return (i < len(flags)) & ~part_of(flags, i, 1)[0]
+
+        return lax.while_loop(skips, lambda i: i + 1, i)
 
     def visit(carry: Any) -> Any:
         i, state = carry

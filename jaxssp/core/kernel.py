@@ -30,7 +30,10 @@ EMITTED = frozenset(
     xla_metadata_value xor
     """.split()  # noqa: SIM905
 )
-TYPES = ("bool", "int8", "int16", "int32", "int64", "uint", "float32", "float64", "key<fry>")
+TYPES = frozenset(
+    ["bool", "float32", "float64", "key<fry>"]
+    + [f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)]
+)
 
 T = TypeVar("T")
 
@@ -40,6 +43,11 @@ _tracing = jax.make_user_context(default_value=False)
 def in_one_kernel() -> bool:
     """Whether the code being traced will be one kernel, in which loops and branches are free."""
     return _tracing.value
+
+
+def as_usual() -> Any:
+    """A context in which code is traced as it would be outside a kernel."""
+    return _tracing(False)
 
 
 def fenced(arrays: T) -> T:
@@ -85,7 +93,6 @@ def as_one_kernel(function: Callable[..., Any], *, updates_first: bool) -> Calla
 
 def fits_one_kernel(jaxpr: Any) -> bool:
     """Whether XLA can emit this traced program as one kernel."""
-
     return all(map(_is_emitted, jaxpr.eqns))
 
 
@@ -94,6 +101,6 @@ def _is_emitted(equation: Any) -> bool:
     inner = jax.tree.leaves(equation.params)
     return (
         equation.primitive.name in EMITTED
-        and all(str(x.dtype).startswith(TYPES) and x.size > 0 for x in arrays)
+        and all(str(x.dtype) in TYPES and x.size > 0 for x in arrays)
         and all(fits_one_kernel(body) for body in inner if hasattr(body, "eqns"))
     )

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.extend.core import Literal
 
-from jaxssp.core.kernel import in_one_kernel
+from jaxssp.core.kernel import as_usual, in_one_kernel
 from jaxssp.core.products import changed_in_turn
 
 # The calls that are looked into, and the parameter that holds the body of each.
@@ -45,7 +45,8 @@ def map_last(function: Callable[..., Any], runs: int, *mapped: Any) -> Any:
     if runs == 1 and not in_one_kernel():
         return jax.vmap(function, -1, -1, axis_size=1)(*mapped)
     one = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[:-1], x.dtype), mapped)
-    traced, shapes = jax.make_jaxpr(function, return_shape=True)(*one)
+    with as_usual():  # the function may differentiate the library's own, which a kernel's forms bar
+        traced, shapes = jax.make_jaxpr(function, return_shape=True)(*one)
     results = _evaluate(traced, [(x, True) for x in jax.tree.leaves(mapped)], runs)
     leaves = [_spread(*result, runs) for result in results]
     return jax.tree.unflatten(jax.tree.structure(shapes), leaves)

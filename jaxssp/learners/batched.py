@@ -17,6 +17,7 @@ from jaxssp.learners.base import Feedback, Learner
 from jaxssp.model import layers
 from jaxssp.model.dynamics import pair_input
 from jaxssp.model.task import BatchTask, Task
+from jaxssp.model.unrolling import is_worth_unrolling
 from jaxssp.solvers.paths import Path
 from jaxssp.solvers.values import Pairs
 
@@ -53,8 +54,8 @@ class BatchLearner(Learner):
     is_batched: ClassVar[bool] = True
     # What it means when `failed` holds.
     failure: ClassVar[str] = ""
-    # By what share each layer must speed up an unrolled kernel, to be worth its compile time.
-    unrolling_cost: ClassVar[float] = 0.12
+    # How much code a layer's step is; see `is_worth_unrolling`.
+    step_code: ClassVar[float] = 0.12
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -117,4 +118,4 @@ class BatchLearner(Learner):
     def _batch_of_one(self, task: Task) -> BatchTask:
         if self.knows_transitions:
             _ = task.mdp  # raises if the task was made for a learner that may not see it
-        return BatchTask.of(task)
+        return BatchTask.of(task, may_unroll=is_worth_unrolling(task.outline, self.step_code))

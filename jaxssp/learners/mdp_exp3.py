@@ -34,7 +34,7 @@ class MDPExp3(BatchLearner):
     alpha: float | None = None
 
     knows_transitions = True
-    unrolling_cost = 0.025
+    step_code = 0.025
 
     def __post_init__(self) -> None:
         check_rate(self)

@@ -32,6 +32,7 @@ class OREPS(BatchLearner):
     eta_scale: float = 1.0
 
     knows_transitions = True
+    step_code = 0.06
     failure = "the projection did not converge (a smaller eta, or float64, may help)"
 
     def __post_init__(self) -> None:

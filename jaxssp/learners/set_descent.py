@@ -49,6 +49,7 @@ class SetDescent(BatchLearner):
     radius_scale: float = 1.0
     eta_scale: float = 1.0
 
+    step_code = 0.25
     failure = "the projection did not converge (a smaller eta, or float64, may help)"
 
     def __post_init__(self) -> None:

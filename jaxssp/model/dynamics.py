@@ -8,11 +8,9 @@ from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from jaxssp.core.arrays import (
-    SHORT_AXIS,
     as_batch,
     indices_along,
     per_run,
@@ -30,9 +28,6 @@ from jaxssp.model import layers
 from jaxssp.model.layers import Layout, PerLayer
 from jaxssp.model.lookup import IN_BOUNDS, entry_at, row_at
 from jaxssp.model.mdp import MDP, check_single
-
-# What a pair costs apart from its row, in entries of the row.
-PAIR_WORK = 16
 
 
 class Layer(NamedTuple):
@@ -167,16 +162,6 @@ class Dynamics(Settings):
         targets = row_at(self.stacked.successors, k, state, action)
         leads_there = targets == following[..., None, :]
         return jnp.where(leads_there, indices_along(targets, -2), self.slots).min(axis=-2)
-
-
-def unrolling_pays(mdp: MDP, cost: float) -> bool:
-    """Whether skipping the padding gains more than `cost` for each layer of the simplest kind."""
-    (depth, states, actions), lists = mdp.shape, mdp.successors
-    widths = np.array([*mdp.widths, 1])
-    slots, most = (widths[1:], states) if lists is None else (lists.shape[-1],) * 2
-    gain = depth * states * (PAIR_WORK + most) / (widths[:-1] * (PAIR_WORK + slots)).sum()
-    code = (PAIR_WORK + min(most, SHORT_AXIS) + 2 * min(actions, SHORT_AXIS)) / PAIR_WORK
-    return gain > 1 + cost * depth * code
 
 
 def pair_input(mdp: MDP, name: str, table: Any, fill: float = 0.0) -> Float[Array, "L S A 1"]:

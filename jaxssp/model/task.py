@@ -94,7 +94,7 @@ class BatchTask(Settings):
     runs: int = static()
 
     @classmethod
-    def of(cls, task: Task, runs: int = 1, *, may_unroll: bool = True) -> Self:
+    def of(cls, task: Task, runs: int = 1, *, may_unroll: bool = False) -> Self:
         return cls(task, Dynamics.of(task.outline, may_unroll=may_unroll), runs)
 
     def map_runs(self, function: Any, *arguments: Any) -> Any:

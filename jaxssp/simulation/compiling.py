@@ -15,18 +15,16 @@ from jaxssp.simulation.episode import Setup
 
 STOPS_PER_CHUNK = 32
 
-# Measured on x86.
+# Measured on x86. Do not add xla_cpu_copy_insertion_use_region_analysis: with it, JAX 0.10 and
+# 0.11 give wrong results for nested loops.
 CPU_OPTIONS = {
     # At these sizes the library's reductions are slow, and they cannot be part of one kernel.
     "xla_cpu_experimental_ynn_fusion_type": "",
     "xla_cpu_prefer_vector_width": 512,
     # Level 3 unrolls a loop over up to 64 runs into scalar code.
     "xla_backend_optimization_level": 2,
-    # Without this finer analysis, a loop copies much of its state in each episode.
-    "xla_cpu_copy_insertion_use_region_analysis": True,
-    # Each block has a core of its own, so no operation is split among threads. The second pass
-    # must be off: in JAX 0.10 it drops orderings that the analysis needs, and results go wrong.
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner,small-while-loop-hoisting",
+    # Each block has a core of its own, and work that is split among threads cannot be one kernel.
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
 }
 
 

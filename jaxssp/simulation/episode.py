@@ -13,14 +13,14 @@ from jaxssp.core import random
 from jaxssp.core.arrays import per_run
 from jaxssp.core.checks import default_float
 from jaxssp.core.control import apart, when
-from jaxssp.core.kernel import in_one_kernel
 from jaxssp.core.settings import Settings, static, with_declared_floats
 from jaxssp.core.sums import Sum
 from jaxssp.learners.base import Learner
 from jaxssp.learners.batched import BatchFeedback, BatchLearner
-from jaxssp.model.dynamics import Dynamics, unrolling_pays
+from jaxssp.model.dynamics import Dynamics
 from jaxssp.model.mdp import MDP
 from jaxssp.model.task import BatchTask, Task
+from jaxssp.model.unrolling import is_worth_unrolling
 from jaxssp.simulation.faults import Cause, Fault
 from jaxssp.simulation.ledger import Ledger, Scale, Stretch
 from jaxssp.simulation.users import PerRun, UsersLearner, as_batched, checked_policy
@@ -58,9 +58,8 @@ class Setup(Settings):
 
     @property
     def may_unroll(self) -> bool:
-        """Inside one kernel a loop is free, and unrolling only saves the work on padding states."""
-        cost = getattr(self.learner, "unrolling_cost", BatchLearner.unrolling_cost)
-        return not in_one_kernel() or unrolling_pays(self.mdp, cost)
+        step_code = getattr(self.learner, "step_code", BatchLearner.step_code)
+        return is_worth_unrolling(self.mdp, step_code)
 
 
 class State(NamedTuple):

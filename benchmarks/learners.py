@@ -4,9 +4,9 @@ python benchmarks/learners.py [--quick] [NAME ...]
 """
 
 import argparse
-import time
 
 import numpy as np
+from workloads import time_simulate
 
 import jaxssp as js
 
@@ -27,9 +27,9 @@ LEARNERS = {
     "OREPS, bandit": ("OREPS", {"feedback": "bandit"}, 1),
     "REPS": ("REPS", {}, 4),
     "FeatureREPS": ("FeatureREPS", {}, 32),
-    "DynamicOREPS": ("DynamicOREPS", {}, 8),
-    "UCOREPS": ("UCOREPS", {}, 8),
-    "UOBREPS": ("UOBREPS", {}, 8),
+    "DynamicOREPS": ("DynamicOREPS", {}, 4),
+    "UCOREPS": ("UCOREPS", {}, 4),
+    "UOBREPS": ("UOBREPS", {}, 4),
     "FPOP, intersection": ("FPOP", {"confidence": "intersection"}, 64),
 }
 FEATURES = 4
@@ -37,18 +37,7 @@ FEATURES = 4
 
 def measure(mdp, learner, episodes, seeds):
     """Microseconds per seed-episode, seconds to compile, and the solver's mean iterations."""
-    adversary = js.adversaries.Switching(50)
-
-    def timed(episodes):
-        started = time.perf_counter()
-        results = js.simulate(
-            mdp, learner, adversary, episodes=episodes, seeds=seeds, record=1, progress=False
-        )
-        return time.perf_counter() - started, results
-
-    # The number of episodes is traced, so a run of one compiles all that the long run needs.
-    compiling = timed(1)[0] - timed(1)[0]
-    seconds, results = timed(episodes)
+    compiling, seconds, results = time_simulate(mdp, learner, seeds, episodes)
     iterations = float(results.iterations.mean()) if "iterations" in results else None
     return 1e6 * seconds / (episodes * seeds), compiling, iterations
 

@@ -63,7 +63,9 @@ class OPPO(BatchLearner):
         estimate = Estimate.of(task, state.epoch.moves, state.epoch.counts.before)
         first = confidence.stated_radii(task, self.delta, self.radius_scale)
         inputs = feedback.rewards(task), estimate, first, task.steps_left
-        weights, _ = state.weights.improved(task, self.eta, _optimistic, *inputs)
+        weights, _ = after(feedback.path, state.weights).improved(
+            task, self.eta, _optimistic, *inputs
+        )
 
         epoch = after(weights, state.epoch)
         epoch = epoch._replace(counts=epoch.counts.after(task, feedback.path))

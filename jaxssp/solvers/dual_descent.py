@@ -49,6 +49,9 @@ class Minimiser(NamedTuple):
         point = last.point + jnp.asarray(change)
         if optax.tree.get(state, "grad") is None:
             value, gradient = jax.value_and_grad(self.objective)(point)
+        elif isinstance(optax.tree.get(state, "info"), optax.ZoomLinesearchInfo):
+            # This search always keeps the new point's. Under vmap, a fallback would always run.
+            value, gradient = optax.tree.get(state, "value"), optax.tree.get(state, "grad")
         else:
             value, gradient = optax.value_and_grad_from_state(self.objective)(point, state=state)
         return Progress(point, jnp.asarray(value), jnp.asarray(gradient), state, last.steps + 1)

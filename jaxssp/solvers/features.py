@@ -9,6 +9,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxssp.core.arrays import as_batch, one_run
+from jaxssp.core.kernel import as_usual
 from jaxssp.core.products import matmul
 from jaxssp.core.sums import Sum
 from jaxssp.model.dynamics import Dynamics
@@ -37,9 +38,11 @@ def project_on_features(
         model = as_batch(own) if is_stack else dynamics
         return _solve(model, features, *as_batch((log_weights, usable)))
 
-    return jax.vmap(solve, -1, -1)(dynamics if is_stack else None, log_weights, usable)
+    with as_usual():  # the factorisation rules out one kernel
+        return jax.vmap(solve, -1, -1)(dynamics if is_stack else None, log_weights, usable)
 
 
+@jax.jit  # so that the line search is traced once for all programs
 def _solve(dynamics: Dynamics, features: Array, log_weights: Sum, usable: Array) -> Any:
     weights, depth = Weights(dynamics, log_weights.total, usable), dynamics.layout.depth
     masses = jax.nn.softmax(log_weights.settled, axis=(1, 2), where=usable).sum(axis=2)

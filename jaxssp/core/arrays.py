@@ -13,6 +13,7 @@ from jaxssp.core.kernel import fenced, in_one_kernel
 
 # Up to this length an axis is reduced slice by slice, which fuses with the arithmetic around it.
 SHORT_AXIS = 32
+# Inside one kernel, a longer axis is first folded into so many parts.
 FOLDS = 8
 
 

@@ -3,7 +3,7 @@
 By default XLA's CPU runtime dispatches each small operation of each iteration, which costs more
 than the arithmetic. It can also emit a call as one native function, and does so by itself for tiny
 loops. This asks it to for a large one. An XLA that ignores the request runs the same program as
-usual.
+usual. tests/test_kernel.py compares the two.
 """
 
 from collections.abc import Callable

@@ -45,7 +45,7 @@ def map_last(function: Callable[..., Any], runs: int, *mapped: Any) -> Any:
     if runs == 1 and not in_one_kernel():
         return jax.vmap(function, -1, -1, axis_size=1)(*mapped)
     one = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[:-1], x.dtype), mapped)
-    with as_usual():  # the function may differentiate the library's own, which a kernel's forms bar
+    with as_usual():  # a kernel's loops have no reverse mode, which the function may need
         traced, shapes = jax.make_jaxpr(function, return_shape=True)(*one)
     results = _evaluate(traced, [(x, True) for x in jax.tree.leaves(mapped)], runs)
     leaves = [_spread(*result, runs) for result in results]

@@ -63,9 +63,8 @@ class OPPO(BatchLearner):
         estimate = Estimate.of(task, state.epoch.moves, state.epoch.counts.before)
         first = confidence.stated_radii(task, self.delta, self.radius_scale)
         inputs = feedback.rewards(task), estimate, first, task.steps_left
-        weights, _ = after(feedback.path, state.weights).improved(
-            task, self.eta, _optimistic, *inputs
-        )
+        played = after(feedback.path, state.weights)
+        weights, _ = played.improved(task, self.eta, _optimistic, *inputs)
 
         epoch = after(weights, state.epoch)
         epoch = epoch._replace(counts=epoch.counts.after(task, feedback.path))

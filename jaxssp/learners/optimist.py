@@ -64,9 +64,9 @@ class State(NamedTuple):
 
     def perturbed(self, task: BatchTask) -> Pairs:
         rewards, noise = self.totals.rewards, self.epoch.noise
-        return (
-            rewards if noise is None else rewards.plus(task.dynamics.layout.unpack(noise))
-        ).total
+        if noise is not None:
+            rewards = rewards.plus(task.dynamics.layout.unpack(noise))
+        return rewards.total
 
 
 class Optimist(BatchLearner):

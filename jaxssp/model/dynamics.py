@@ -65,9 +65,8 @@ class Layer(NamedTuple):
         """The mass that arrives in each next state."""
         states, runs = len(self.next_real), self._runs(flow)
         if self._is_one_matrix:
-            return matmul(
-                self.probabilities.reshape(-1, states), flow.reshape(-1, runs), transposed=True
-            )
+            rows = self.probabilities.reshape(-1, states)
+            return matmul(rows, flow.reshape(-1, runs), transposed=True)
         flow = fenced(flow)[:, :, None]
         if self.successors is None:
             return sum_over(fenced(sum_of(jnp.multiply, self.probabilities, flow, axis=0)), axis=0)

@@ -1,8 +1,8 @@
 """How per-layer arrays are held, and the one loop over layers.
 
-A shallow problem keeps one array per layer, at its true width, and its loops are unrolled. A deep
-one keeps a stacked array and loops, so that compile time does not grow with the horizon. Solvers
-and learners give the step for one layer, and work with either.
+A shallow problem may keep one array per layer, at its true width, and unroll its loops; `unrolling`
+says when. Any other keeps a stacked array and loops, so that compile time does not grow with the
+horizon. Solvers and learners give the step for one layer, and work with either.
 """
 
 import dataclasses

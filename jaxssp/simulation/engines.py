@@ -56,7 +56,7 @@ def footprint(job: Job) -> tuple[float, float]:
     two, four = (_outline(job, runs, min(_window(job, runs), 1)) for runs in (2, 4))
     per_run = (four.size - two.size) / 2
     shared = two.size - 2 * per_run
-    for leaf in state_shapes(two):
+    for leaf in state_shapes(two):  # the last axis has both runs, or is 1 if they share it
         size = leaf.size * leaf.dtype.itemsize
         if leaf.shape[-1] == 2:
             per_run += size / 2

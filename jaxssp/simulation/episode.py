@@ -58,8 +58,8 @@ class Setup(Settings):
 
     @property
     def may_unroll(self) -> bool:
-        step_code = getattr(self.learner, "step_code", BatchLearner.step_code)
-        return is_worth_unrolling(self.mdp, step_code)
+        kind = self.learner if isinstance(self.learner, BatchLearner) else UsersLearner
+        return is_worth_unrolling(self.mdp, kind.step_code)
 
 
 class State(NamedTuple):

@@ -47,7 +47,7 @@ def played(monkeypatch):
         schedule.Schedule, "complete", lambda *x: schedules.append(x[0]) or complete(*x)
     )
     monkeypatch.setattr(sizing, "CPU_BLOCK_RUNS", (4, 4))
-    monkeypatch.setattr(sizing, "KERNEL_BLOCK_RUNS", 4)
+    monkeypatch.setattr(sizing, "KERNEL_BLOCK_RUNS", (4, 4))
     monkeypatch.setattr(sizing, "ACCELERATOR_BLOCK_RUNS", 4)
     monkeypatch.setattr(
         sizing.Team, "here", classmethod(lambda cls: cls((jax.devices()[0],), 0, 1))

@@ -12,11 +12,14 @@ from jaxssp.simulation.devices import Team, usable_cores
 from jaxssp.simulation.engines import Engine, footprint, outline_of
 from jaxssp.simulation.jobs import Job
 
-# On a CPU a block should stay in cache. One kernel needs only a few vectors of runs, and other
-# programs need enough to outweigh each operation's overhead.
-KERNEL_BLOCK_RUNS = 64
+# On a CPU a block should stay in cache. One kernel needs only a few vectors of runs, though larger
+# blocks mean less work for the host. Other programs must outweigh each operation's overhead.
+KERNEL_BLOCK_BYTES = 1e6
+KERNEL_BLOCK_RUNS = (64, 256)
 CPU_BLOCK_BYTES = 8e6
 CPU_BLOCK_RUNS = (128, 256)
+# It also keeps a flat index into any of a block's arrays below 2^31.
+MOST_CPU_BLOCK_BYTES = 5e8
 ACCELERATOR_BLOCK_RUNS = 2**17
 VECTOR_LANES = 16
 # The loop's temporary arrays, as a multiple of its state.
@@ -52,8 +55,9 @@ def block_size(job: Job, team: Team, earlier: int | None = None) -> int:
         return earlier
     if team.platform != "cpu":
         return _evenly(job.runs, ACCELERATOR_BLOCK_RUNS, most, team)
-    most = min(most, max(int(32 * CPU_BLOCK_BYTES / per_run), 1))
-    size = _evenly(job.runs, KERNEL_BLOCK_RUNS, most, team)
+    most = min(most, max(int(MOST_CPU_BLOCK_BYTES / per_run), 1))
+    cached = 1 << max(int(math.log2(KERNEL_BLOCK_BYTES / per_run)), 0)
+    size = _evenly(job.runs, int(np.clip(cached, *KERNEL_BLOCK_RUNS)), most, team)
     if size <= VECTOR_LANES:  # such short loops are vectorised only at these lengths
         size = min(1 << (size - 1).bit_length(), VECTOR_LANES // 2, most)
     if is_one_kernel(outline_of(job, size), team.devices[0], job.request.policies):

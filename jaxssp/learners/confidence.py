@@ -3,15 +3,15 @@
 import functools
 from typing import Any, NamedTuple, Self
 
-import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxssp.core.arrays import part_of, stored, sum_of, sum_over, with_part
+from jaxssp.core.arrays import stored, sum_of, sum_over
 from jaxssp.core.checks import check_number, default_float
 from jaxssp.core.control import apart, when, wherever
 from jaxssp.core.kernel import fenced, in_one_kernel
+from jaxssp.model import layers
 from jaxssp.model.task import BatchTask
 from jaxssp.solvers.optimism import WHOLE_SIMPLEX, Balls
 from jaxssp.solvers.paths import Path
@@ -110,26 +110,25 @@ def renewed(
     """
 
     due = ended & (radii(first, counts.most[:, None, None])[:, 0, 0] < WHOLE_SIMPLEX)
-    rows = counts.visits, counts.before, counts.moves
+    seen = counts.visits, counts.before, counts.moves, first
     renew: Any = functools.partial(_renewed_layers, nested)
 
-    def renew_all(carry: Any, rows: Any, first: Array, ended: Array) -> Any:
-        return renew(*carry[0], *rows, first, ended)
+    def renew_all(carry: Any, seen: Any, ended: Array) -> Any:
+        return renew(*carry[0], *seen, ended)
 
-    def renew_layer(carry: Any, k: Array, rows: Any, first: Array, ended: Array) -> Any:
-        layer = jax.tree.map(lambda x: part_of(x, k, 1), (*carry[0], *rows, first))
-        new, breaks = apart(renew, *layer, ended)
-        return jax.tree.map(lambda x, y: with_part(x, y, k), carry[0], new), carry[1] + breaks
+    def renew_layer(carry: Any, k: Array, seen: Any, ended: Array) -> Any:
+        rows, breaks = apart(renew, *layers.at((*carry[0], *seen), k), ended)
+        return layers.put(carry[0], k, rows), carry[1] + breaks
 
     carry = (balls.center, balls.radius), jnp.zeros(ended.shape, jnp.int32)
     if in_one_kernel() or balls.center[..., 0].size <= MOST_RENEWED_AT_ONCE:
-        carry = when(due.any(), renew_all, carry, rows, first, ended)
+        carry = when(due.any(), renew_all, carry, seen, ended)
     else:
         needed = due.any(axis=1)
         carry = lax.fori_loop(
             0,
             len(first),
-            lambda k, carry: when(needed[k], renew_layer, carry, k, rows, first, ended),
+            lambda k, carry: when(needed[k], renew_layer, carry, k, seen, ended),
             carry,
         )
     (center, radius), breaks = carry
@@ -138,12 +137,12 @@ def renewed(
 
 def _renewed_layers(
     nested: bool,
-    center: Float[Array, "L S A K R"],
-    radius: Float[Array, "L S A R"],
-    visits: Int[Array, "L S A R"],
-    before: Int[Array, "L S A R"],
-    moves: Int[Array, "L S A K R"],
-    first: Float[Array, "L R"],
+    center: Float[Array, "*L S A K R"],
+    radius: Float[Array, "*L S A R"],
+    visits: Int[Array, "*L S A R"],
+    before: Int[Array, "*L S A R"],
+    moves: Int[Array, "*L S A K R"],
+    first: Float[Array, "*L R"],
     ended: Bool[Array, " R"],
 ) -> tuple[tuple[Array, Array], Int[Array, " R"]]:
     # Only a row with new visits has a new ball, and it matters only if it excludes anything.
@@ -157,16 +156,16 @@ def _renewed_layers(
 
 def _renewed_rows(
     old: Any,
-    radius: Float[Array, "L S A R"],
-    visits: Int[Array, "L S A R"],
-    moves: Int[Array, "L S A K R"],
+    radius: Float[Array, "*L S A R"],
+    visits: Int[Array, "*L S A R"],
+    moves: Int[Array, "*L S A K R"],
 ) -> Any:
     """The rows' centres and radii, and, if they are to be nested, where that broke."""
     old_center, old_radius, broke = old
     center = moves / jnp.maximum(visits, 1).astype(radius.dtype)[..., None, :]
     taken = radius < WHOLE_SIMPLEX
     if broke is not None:
-        distance = sum_of(lambda p, q: jnp.abs(p - q), center, old_center, axis=3)
+        distance = sum_of(lambda p, q: jnp.abs(p - q), center, old_center, axis=center.ndim - 2)
         inside = (distance + radius <= old_radius) | (old_radius >= WHOLE_SIMPLEX)
         # 0 if the row keeps its ball, 1 if it takes one inside that, and 2 if it takes another.
         verdict = jnp.where(inside, 1, 2 * (radius <= old_radius / 2)) * taken

@@ -14,7 +14,7 @@ from jaxssp.learners.batched import BatchFeedback, BatchLearner, Lesson
 from jaxssp.learners.confidence import IMPOSSIBLE_MOVE, Counts
 from jaxssp.learners.intersection import Intersections
 from jaxssp.learners.leaders import Totals
-from jaxssp.learners.noise import exponential_noise, redrawn_noise
+from jaxssp.learners.noise import Noise, exponential_noise, redrawn_noise
 from jaxssp.model.task import BatchTask
 from jaxssp.solvers.optimism import Balls, optimistic_values
 from jaxssp.solvers.values import Pairs
@@ -53,8 +53,8 @@ class SingleBalls(NamedTuple):
 class Epoch(NamedTuple):
     number: Int[Array, " R"]
     counts: Counts
-    sets: SingleBalls | Intersections | Any
-    noise: Float[Array, "X A R"] | None
+    sets: SingleBalls | Intersections
+    noise: Noise | None
 
 
 class State(NamedTuple):
@@ -63,10 +63,7 @@ class State(NamedTuple):
     keys: random.Keys
 
     def perturbed(self, task: BatchTask) -> Pairs:
-        rewards, noise = self.totals.rewards, self.epoch.noise
-        if noise is not None:
-            rewards = rewards.plus(task.dynamics.layout.unpack(noise))
-        return rewards.total
+        return _perturbed(task, self.totals, self.epoch.noise)
 
 
 class Optimist(BatchLearner):
@@ -86,16 +83,14 @@ class Optimist(BatchLearner):
         return None
 
     def begin(self: Any, task: BatchTask, keys: random.Keys) -> State:
-        number, mean = task.counter() + 1, self.mean_noise
+        number, totals, mean = task.counter() + 1, Totals.starting_at(task), self.mean_noise
         noise = None if mean is None else exponential_noise(task, keys, number, mean)
-        epoch = Epoch(number, Counts.none(task), None, noise)
-        state = State(Totals.starting_at(task), epoch, keys)
         if self.confidence == "intersection":
-            sets = Intersections.whole(task, state.perturbed(task))
+            sets = Intersections.whole(task, _perturbed(task, totals, noise))
         else:
             breaks = task.counter() if self.confidence == "nested" else None
             sets = SingleBalls(confidence.whole_simplices(task), breaks)
-        return state._replace(epoch=epoch._replace(sets=sets))
+        return State(totals, Epoch(number, Counts.none(task), sets, noise), keys)
 
     def act(self, task: BatchTask, state: State) -> Pairs:
         return state.epoch.sets.policy(task, state.perturbed(task))
@@ -115,6 +110,11 @@ class Optimist(BatchLearner):
 
     def failed(self, state: State) -> Bool[Array, " R"]:
         return ~(state.epoch.counts.possible & state.epoch.sets.converged)
+
+
+def _perturbed(task: BatchTask, totals: Totals, noise: Noise | None) -> Pairs:
+    rewards = totals.rewards
+    return (rewards if noise is None else rewards.plus(task.dynamics.layout.unpack(noise))).total
 
 
 def _next_epoch(

@@ -3,10 +3,12 @@ from . import plot as plot
 from . import problems as problems
 from . import testing as testing
 from ._version import __version__ as __version__
-from .adversaries.base import Adversary as Adversary
 from .core.settings import static as static
-from .learners.base import Feedback as Feedback
-from .learners.base import Learner as Learner
+from .game.adversary import Adversary as Adversary
+from .game.faults import SimulationError as SimulationError
+from .game.learner import Feedback as Feedback
+from .game.learner import Learner as Learner
+from .game.run import run as run
 from .learners.bounds import Bound as Bound
 from .learners.dynamic_oreps import DynamicOREPS as DynamicOREPS
 from .learners.explore_then_commit import ExploreThenCommit as ExploreThenCommit
@@ -34,9 +36,7 @@ from .results.merging import merge as merge
 from .results.storage import load as load
 from .results.storage import save as save
 from .results.summary import summarize as summarize
-from .simulation.faults import SimulationError as SimulationError
-from .simulation.run import run as run
-from .simulation.simulate import simulate as simulate
+from .runner.simulate import simulate as simulate
 from .solvers.dual_descent import project_with as project_with
 from .solvers.flows import occupancy as occupancy
 from .solvers.flows import policy_of as policy_of

@@ -15,24 +15,25 @@ import numpy as np
 import xarray as xr
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxssp.adversaries.base import Adversary
-from jaxssp.adversaries.given import Replay, earning_pairs
+from jaxssp.adversaries.given import Replay
+from jaxssp.backend.arrays import one_run
 from jaxssp.core import random
-from jaxssp.core.arrays import one_run
 from jaxssp.core.checks import whole_number
 from jaxssp.core.settings import evolve, is_compiled_in
-from jaxssp.learners.base import Feedback, Learner
+from jaxssp.game import players
+from jaxssp.game.adversary import Adversary
+from jaxssp.game.faults import SimulationError
+from jaxssp.game.learner import Feedback, Learner
+from jaxssp.game.reward_range import earning_pairs
+from jaxssp.game.users import POLICY_TOLERANCE, Mapped
 from jaxssp.learners.bounds import EVERY_RUN
 from jaxssp.learners.uniform import Uniform
 from jaxssp.model.dynamics import Dynamics
 from jaxssp.model.mdp import MDP, check_single
 from jaxssp.model.task import HiddenError, Task
-from jaxssp.simulation import players
-from jaxssp.simulation.devices import Team
-from jaxssp.simulation.faults import SimulationError
-from jaxssp.simulation.simulate import simulate
-from jaxssp.simulation.sweep import with_settings
-from jaxssp.simulation.users import POLICY_TOLERANCE, Mapped
+from jaxssp.runner.devices import Team
+from jaxssp.runner.simulate import simulate
+from jaxssp.runner.sweep import with_settings
 from jaxssp.solvers.paths import Path, sample_paths
 from jaxssp.solvers.values import evaluate, plan
 

@@ -9,8 +9,8 @@ from cases import Hedge, problem
 from family import variants
 
 import jaxssp as js
-from jaxssp.simulation import program
-from jaxssp.simulation.episode import Setup
+from jaxssp.game.episode import Setup
+from jaxssp.runner import program
 
 
 def assert_lowers_in_full_precision(function, *arguments):

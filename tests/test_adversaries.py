@@ -8,9 +8,9 @@ from scipy import stats
 
 import jaxssp as js
 from jaxssp.adversaries import Adaptive, Alternating, Bernoulli, Drifting, Fixed, Replay, Switching
+from jaxssp.game.players import reward_bounds
 from jaxssp.model import tables
-from jaxssp.simulation import engines
-from jaxssp.simulation.players import reward_bounds
+from jaxssp.runner import engines
 
 KEY = jax.random.key(0)
 

@@ -14,7 +14,7 @@ from test_simulate import Dice, Echo
 
 import jaxssp as js
 from jaxssp.adversaries import Replay, Switching
-from jaxssp.simulation import blocks, checkpoint, schedule, sizing
+from jaxssp.runner import blocks, checkpoint, schedule, sizing
 
 MDP = problem("masked")
 
@@ -171,7 +171,7 @@ LONG_RUN = """
 import sys
 from cases import problem
 import jaxssp as js
-from jaxssp.simulation import checkpoint
+from jaxssp.runner import checkpoint
 checkpoint.SECONDS_BETWEEN = 0.05
 checkpoint.WRITING_SHARE = 1
 js.simulate(problem("masked"), js.MDPExp3(feedback="bandit"), js.adversaries.Switching(9),

@@ -11,7 +11,7 @@ from cases import Hedge, random_table
 from family import learner_classes, variants
 
 import jaxssp as js
-from jaxssp.simulation import blocks, schedule
+from jaxssp.runner import blocks, schedule
 from jaxssp.testing import ContractError, check_adversary, check_learner, example_mdp
 
 MDP = example_mdp()

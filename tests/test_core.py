@@ -10,9 +10,9 @@ from cases import Hedge, chain
 from jax.extend.random import threefry_2x32
 
 import jaxssp as js
+from jaxssp.backend.control import when
+from jaxssp.backend.mapping import map_last
 from jaxssp.core import random
-from jaxssp.core.control import when
-from jaxssp.core.mapping import map_last
 from jaxssp.core.sums import Sum
 from jaxssp.solvers.iteration import Guess, iterate
 

@@ -8,7 +8,7 @@ import pytest
 from cases import problem
 
 import jaxssp as js
-from jaxssp.simulation.episode import Game, Setup
+from jaxssp.game.episode import Game, Setup
 
 MDP, SEEDS, EPISODES, DELTA = problem("dense"), 200, 500, 0.05
 TRUTH = np.asarray(MDP.probabilities)[..., None]

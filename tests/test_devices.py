@@ -12,7 +12,7 @@ import pytest
 from cases import problem
 
 import jaxssp as js
-from jaxssp.simulation import blocks
+from jaxssp.runner import blocks
 
 
 def experiment(**options):

@@ -12,7 +12,7 @@ from jaxssp.experiment import catalogue
 from jaxssp.experiment.reading import build_experiment, read_document
 from jaxssp.experiment.seeds import parse_seeds
 from jaxssp.results.identity import describe
-from jaxssp.simulation.request import Request
+from jaxssp.runner.request import Request
 
 EXAMPLES = sorted((Path(__file__).parents[1] / "examples").glob("*.toml"))
 PROBLEM = '[problem]\nname = "grid"\nrows = 2\ncolumns = 3\n'

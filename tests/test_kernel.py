@@ -10,13 +10,13 @@ from jax import lax
 
 import jaxssp as js
 from jaxssp.adversaries import Adaptive, Drifting, Switching
-from jaxssp.core import arrays, kernel
-from jaxssp.core.control import wherever
-from jaxssp.core.mapping import map_last
-from jaxssp.core.products import add_at, matmul
+from jaxssp.backend import arrays, kernel
+from jaxssp.backend.control import wherever
+from jaxssp.backend.mapping import map_last
+from jaxssp.backend.products import add_at, matmul
+from jaxssp.game.episode import Setup
 from jaxssp.model import lookup
-from jaxssp.simulation import compiling, sizing
-from jaxssp.simulation.episode import Setup
+from jaxssp.runner import compiling, sizing
 
 CPU = jax.devices("cpu")[0]
 

@@ -8,7 +8,7 @@ import reference
 import triples_reference
 
 import jaxssp as js
-from jaxssp.simulation.episode import Game, Setup
+from jaxssp.game.episode import Game, Setup
 
 LEARNERS = [js.UCOREPS, js.UOBREPS]
 KEY = jax.random.key(0)

@@ -11,7 +11,7 @@ from cases import Hedge, chain, problem, random_table
 
 import jaxssp as js
 from jaxssp.adversaries import Fixed, Replay, Switching
-from jaxssp.simulation import compiling, sizing
+from jaxssp.runner import compiling, sizing
 from jaxssp.solvers import iteration
 
 MDP = problem("masked")

@@ -8,7 +8,7 @@ from cases import chain
 
 import jaxssp as js
 from jaxssp.adversaries import Switching
-from jaxssp.simulation import checkpoint
+from jaxssp.runner import checkpoint
 
 # Written by the first version with each format. Never replace these files: add new ones.
 STORED = Path(__file__).parent / "stored"

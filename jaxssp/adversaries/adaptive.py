@@ -4,8 +4,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
 from jaxssp.adversaries.batched import BatchAdversary
+from jaxssp.backend.arrays import first_best
 from jaxssp.core import random
-from jaxssp.core.arrays import first_best
 from jaxssp.core.checks import LARGEST_COUNT
 from jaxssp.model.task import BatchTask
 from jaxssp.solvers.paths import Path

@@ -5,12 +5,12 @@ from typing import Any, ClassVar
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
-from jaxssp.adversaries.base import Adversary
+from jaxssp.backend.arrays import as_batch, one_run
+from jaxssp.backend.control import compiled
 from jaxssp.core import random
-from jaxssp.core.arrays import as_batch, one_run
 from jaxssp.core.checks import default_float
-from jaxssp.core.control import compiled
 from jaxssp.core.settings import overrides
+from jaxssp.game.adversary import Adversary
 from jaxssp.model.task import BatchTask, Task
 from jaxssp.solvers.paths import Path
 

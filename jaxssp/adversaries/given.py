@@ -11,12 +11,11 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from jaxssp.adversaries.batched import BatchAdversary
 from jaxssp.core import random
 from jaxssp.core.checks import check_shape, default_float, is_traced
+from jaxssp.game.reward_range import checked_bounds, default_bounds, earning_pairs
 from jaxssp.model.mdp import MDP
 from jaxssp.model.task import BatchTask
 
 Bounds = tuple[float, float]
-# A range of rewards must hold at least this many floats.
-FEWEST_LEVELS = 100
 
 
 class Given(BatchAdversary):
@@ -128,53 +127,3 @@ def table_field(name: str, table: Any) -> Any:
         raise TypeError(f"{name} must be an array of numbers, not {type(table).__name__}")
     # JAX would wrap a 64-bit integer around on its way to 32 bits.
     return array.astype(float) if array.dtype.kind in "iu" and array.itemsize == 8 else array
-
-
-def earning_pairs(mdp: MDP) -> Bool[Any, "L S A"]:
-    """The pairs whose rewards count, in any MDP of a stack."""
-    return (mdp.available & ~mdp.added[..., None]).reshape(-1, *mdp.shape).any(axis=0)
-
-
-def checked_bounds(owner: str, bounds: Any) -> Any:
-    if is_traced(bounds):
-        low, high = bounds
-        return low, high
-    pair = np.asarray(bounds)
-    if (
-        pair.shape != (2,)
-        or pair.dtype.kind not in "iuf"
-        or not -np.inf < pair[0] < pair[1] < np.inf
-    ):
-        raise ValueError(f"{owner}'s bounds must be two finite numbers, low < high, not {bounds!r}")
-    return float(pair[0]), float(pair[1])
-
-
-def check_resolution(what: str, low: Any, high: Any) -> None:
-    """Refuse a range so narrow for its size that rounding would wipe out the differences in it."""
-    precision = np.finfo(default_float())
-    if high - low < FEWEST_LEVELS * precision.eps * max(-low, high):
-        raise ValueError(
-            f"{what} run from {low:.12g} to {high:.12g}, and {precision.dtype} cannot tell "
-            "so narrow a range apart: subtract a constant from the rewards, or enable float64"
-        )
-
-
-def default_bounds(table: Any, mask: Any) -> Any:
-    """(0, 1) if the values fit and span a tenth of it; else their range, of width 1 if constant.
-
-    Values that are not finite are left out here, and refused in the episode that meets them.
-    """
-    xp = jnp if is_traced(table, mask) else np
-    rows = xp.asarray(table).reshape(-1, *mask.shape)
-    low, high = np.inf, -np.inf
-    slab = len(rows) if xp is jnp else max(2**22 // mask.size, 1)
-    for first in range(0, len(rows), slab):
-        values = rows[first : first + slab].astype(float)
-        counted = mask & xp.isfinite(values)
-        low = xp.minimum(low, values.min(where=counted, initial=np.inf))
-        high = xp.maximum(high, values.max(where=counted, initial=-np.inf))
-    if xp is np and high > low:
-        check_resolution("the rewards", low, high)
-    # The slack lets 0.3 - 0.2 count as a tenth.
-    unit = (low > high) | ((low >= 0) & (high <= 1) & (high - low >= 0.1 - 1e-7))
-    return xp.where(unit, 0.0, low), xp.where(unit, 1.0, xp.where(high > low, high, low + 1))

@@ -7,10 +7,11 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxssp.adversaries.batched import BatchAdversary
-from jaxssp.adversaries.given import earning_pairs, table_field
+from jaxssp.adversaries.given import table_field
+from jaxssp.backend.arrays import indices_along
 from jaxssp.core import random
-from jaxssp.core.arrays import indices_along
 from jaxssp.core.checks import check_shape, default_float, is_traced, whole_number
+from jaxssp.game.reward_range import earning_pairs
 from jaxssp.model.mdp import MDP
 from jaxssp.model.task import BatchTask
 

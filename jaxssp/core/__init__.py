@@ -1,1 +1,1 @@
-"""JAX building blocks that know nothing of MDPs."""
+"""Checks, settings, files and the random stream, which know nothing of MDPs."""

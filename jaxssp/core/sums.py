@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int
 
-from jaxssp.core.control import when
+from jaxssp.backend.control import when
 
 SETTLE_EVERY = 32
 

@@ -20,8 +20,8 @@ from jaxssp.experiment.folder import OutputFolder
 from jaxssp.experiment.parts import at
 from jaxssp.experiment.reading import BUILT_IN, build_experiment, read_document
 from jaxssp.results.storage import writes_files
-from jaxssp.simulation.devices import Team
-from jaxssp.simulation.hosts import failing_together
+from jaxssp.runner.devices import Team
+from jaxssp.runner.hosts import failing_together
 
 
 def run(

@@ -5,7 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxssp.core.arrays import indices_along
+from jaxssp.backend.arrays import indices_along
 from jaxssp.model import layers
 from jaxssp.model.dynamics import Dynamics
 from jaxssp.model.lookup import entry_at

@@ -8,12 +8,12 @@ from typing import Any, ClassVar, NamedTuple, Self
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
+from jaxssp.backend.arrays import as_batch, one_run
+from jaxssp.backend.control import compiled
 from jaxssp.core import random
-from jaxssp.core.arrays import as_batch, one_run
 from jaxssp.core.checks import check_shape
-from jaxssp.core.control import compiled
 from jaxssp.core.settings import overrides
-from jaxssp.learners.base import Feedback, Learner
+from jaxssp.game.learner import Feedback, Learner
 from jaxssp.model import layers
 from jaxssp.model.dynamics import pair_input
 from jaxssp.model.task import BatchTask, Task

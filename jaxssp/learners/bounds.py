@@ -7,8 +7,8 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from jaxssp.adversaries.given import checked_bounds
 from jaxssp.core.checks import is_traced, whole_number
+from jaxssp.game.reward_range import checked_bounds
 from jaxssp.model.mdp import MDP, check_mdp
 from jaxssp.model.task import BatchTask, Task
 

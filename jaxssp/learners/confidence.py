@@ -7,10 +7,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxssp.core.arrays import stored, sum_of, sum_over
+from jaxssp.backend.arrays import stored, sum_of, sum_over
+from jaxssp.backend.control import apart, when, wherever
+from jaxssp.backend.kernel import fenced, in_one_kernel
 from jaxssp.core.checks import check_number, default_float
-from jaxssp.core.control import apart, when, wherever
-from jaxssp.core.kernel import fenced, in_one_kernel
 from jaxssp.model import layers
 from jaxssp.model.task import BatchTask
 from jaxssp.solvers.optimism import WHOLE_SIMPLEX, Balls

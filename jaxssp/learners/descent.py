@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxssp.core.arrays import per_run, sum_over
+from jaxssp.backend.arrays import per_run, sum_over
 from jaxssp.core.sums import Sum
 from jaxssp.model.task import BatchTask
 from jaxssp.solvers.iteration import Guess, Solution, gap_tolerance

@@ -9,11 +9,11 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxssp.backend.arrays import sum_over
+from jaxssp.backend.control import when
+from jaxssp.backend.kernel import fenced
 from jaxssp.core import random
-from jaxssp.core.arrays import sum_over
 from jaxssp.core.checks import LARGEST_COUNT, default_float
-from jaxssp.core.control import when
-from jaxssp.core.kernel import fenced
 from jaxssp.core.sums import Sum
 from jaxssp.learners.batched import BatchFeedback, BatchLearner, Lesson
 from jaxssp.learners.bounds import EVERY_RUN, Bound, Sizes

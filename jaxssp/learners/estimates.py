@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from jaxssp.core.arrays import sum_of
-from jaxssp.core.kernel import fenced
+from jaxssp.backend.arrays import sum_of
+from jaxssp.backend.kernel import fenced
 from jaxssp.model.dynamics import Layer
 from jaxssp.model.task import BatchTask
 

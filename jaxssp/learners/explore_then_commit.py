@@ -5,8 +5,8 @@ from typing import Any, NamedTuple, Self
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
+from jaxssp.backend.arrays import sum_over
 from jaxssp.core import random
-from jaxssp.core.arrays import sum_over
 from jaxssp.core.checks import is_traced, whole_number
 from jaxssp.learners.batched import BatchFeedback, BatchLearner, Lesson
 from jaxssp.learners.confidence import IMPOSSIBLE_MOVE, Counts

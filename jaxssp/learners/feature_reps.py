@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from jaxssp.backend.arrays import per_run
 from jaxssp.core import random
-from jaxssp.core.arrays import per_run
 from jaxssp.core.checks import float_array
 from jaxssp.core.sums import Sum
 from jaxssp.learners.batched import BatchFeedback, BatchLearner, Lesson

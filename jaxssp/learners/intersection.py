@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxssp.core.arrays import per_run
+from jaxssp.backend.arrays import per_run
+from jaxssp.backend.control import when
 from jaxssp.core.checks import default_float
-from jaxssp.core.control import when
 from jaxssp.learners.confidence import Counts, radii
 from jaxssp.model import layers
 from jaxssp.model.dynamics import Layer

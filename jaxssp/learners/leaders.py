@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
+from jaxssp.backend.arrays import max_over
 from jaxssp.core import random
-from jaxssp.core.arrays import max_over
 from jaxssp.core.checks import default_float
 from jaxssp.core.sums import Sum
 from jaxssp.learners.batched import BatchFeedback, BatchLearner, Lesson

@@ -6,8 +6,8 @@ from jax import lax
 
 from jaxssp.core import random
 from jaxssp.core.checks import check_choice, check_number
+from jaxssp.game.learner import FEEDBACK_KINDS
 from jaxssp.learners.bandit import added_on_path, path_occupancy
-from jaxssp.learners.base import FEEDBACK_KINDS
 from jaxssp.learners.batched import BatchFeedback, BatchLearner, Lesson
 from jaxssp.learners.bounds import EVERY_RUN, IN_THE_MEAN, Bound, Sizes
 from jaxssp.learners.rates import check_rate, with_rate

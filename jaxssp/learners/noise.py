@@ -7,9 +7,9 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxssp.backend.control import apart, when, wherever
+from jaxssp.backend.kernel import fenced, in_one_kernel
 from jaxssp.core import random
-from jaxssp.core.control import apart, when, wherever
-from jaxssp.core.kernel import fenced, in_one_kernel
 from jaxssp.model.task import BatchTask
 
 # Packed.

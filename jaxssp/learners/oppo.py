@@ -5,9 +5,9 @@ from typing import NamedTuple, Self
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
+from jaxssp.backend.control import when, wherever
+from jaxssp.backend.kernel import after, fenced
 from jaxssp.core import random
-from jaxssp.core.control import when, wherever
-from jaxssp.core.kernel import after, fenced
 from jaxssp.learners import confidence
 from jaxssp.learners.batched import BatchFeedback, BatchLearner, Lesson
 from jaxssp.learners.confidence import IMPOSSIBLE_MOVE, Counts

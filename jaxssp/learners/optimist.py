@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import jax
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxssp.backend.control import when
+from jaxssp.backend.kernel import after
 from jaxssp.core import random
 from jaxssp.core.checks import check_choice
-from jaxssp.core.control import when
-from jaxssp.core.kernel import after
 from jaxssp.learners import confidence
 from jaxssp.learners.batched import BatchFeedback, BatchLearner, Lesson
 from jaxssp.learners.confidence import IMPOSSIBLE_MOVE, Counts

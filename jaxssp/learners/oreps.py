@@ -10,8 +10,8 @@ from jaxtyping import Array, Bool, Float
 from jaxssp.core import random
 from jaxssp.core.checks import check_choice
 from jaxssp.core.sums import Sum
+from jaxssp.game.learner import FEEDBACK_KINDS
 from jaxssp.learners.bandit import added_on_path, path_occupancy
-from jaxssp.learners.base import FEEDBACK_KINDS
 from jaxssp.learners.batched import BatchFeedback, BatchLearner, Lesson
 from jaxssp.learners.bounds import EVERY_RUN, IN_THE_MEAN, Bound, Sizes, trade_off
 from jaxssp.learners.descent import Descent

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from jaxssp.backend.arrays import sum_over
 from jaxssp.core import random
-from jaxssp.core.arrays import sum_over
 from jaxssp.core.checks import check_number
 from jaxssp.core.settings import evolve
 from jaxssp.learners.batched import BatchFeedback, BatchLearner, Lesson

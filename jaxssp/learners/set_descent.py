@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxssp.backend.arrays import per_run
+from jaxssp.backend.control import when
 from jaxssp.core import random
-from jaxssp.core.arrays import per_run
 from jaxssp.core.checks import default_float
-from jaxssp.core.control import when
 from jaxssp.core.settings import evolve
 from jaxssp.core.sums import Sum
 from jaxssp.learners.batched import BatchFeedback, BatchLearner, Lesson

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple, Self
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
+from jaxssp.backend.kernel import after, fenced
 from jaxssp.core import random
-from jaxssp.core.kernel import after, fenced
 from jaxssp.core.settings import evolve
 from jaxssp.learners import confidence
 from jaxssp.learners.batched import BatchFeedback, BatchLearner, Lesson

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from jaxssp.core.arrays import per_run, sum_over
-from jaxssp.core.kernel import fenced
+from jaxssp.backend.arrays import per_run, sum_over
+from jaxssp.backend.kernel import fenced
 from jaxssp.core.sums import Sum
 from jaxssp.learners.bounds import Bound, Sizes, trade_off
 from jaxssp.model import layers

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, Shaped
 
-from jaxssp.core.arrays import (
+from jaxssp.backend.arrays import (
     as_batch,
     indices_along,
     per_run,
@@ -20,9 +20,9 @@ from jaxssp.core.arrays import (
     sum_of,
     sum_over,
 )
+from jaxssp.backend.kernel import fenced
+from jaxssp.backend.products import add_at, matmul
 from jaxssp.core.checks import default_float, float_array
-from jaxssp.core.kernel import fenced
-from jaxssp.core.products import add_at, matmul
 from jaxssp.core.settings import Settings, static
 from jaxssp.model import layers
 from jaxssp.model.layers import Layout, PerLayer

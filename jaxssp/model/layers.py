@@ -15,8 +15,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Shaped
 
-from jaxssp.core.control import apart
-from jaxssp.core.kernel import in_one_kernel
+from jaxssp.backend.control import apart
+from jaxssp.backend.kernel import in_one_kernel
 
 MOST_UNROLLED_LAYERS = 20
 

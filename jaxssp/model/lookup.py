@@ -9,8 +9,8 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, Int, Shaped
 
-from jaxssp.core.arrays import SHORT_AXIS, part_of
-from jaxssp.core.kernel import fenced, in_one_kernel
+from jaxssp.backend.arrays import SHORT_AXIS, part_of
+from jaxssp.backend.kernel import fenced, in_one_kernel
 
 IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 # A CPU gathers one run at a time. Up to so many candidates, comparing all runs with each is faster.

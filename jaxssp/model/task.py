@@ -6,9 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from jaxssp.core.arrays import runs_last
+from jaxssp.backend.arrays import runs_last
+from jaxssp.backend.mapping import map_last
 from jaxssp.core.checks import default_float, is_traced, whole_number
-from jaxssp.core.mapping import map_last
 from jaxssp.core.settings import Settings, evolve, static
 from jaxssp.model.dynamics import Dynamics
 from jaxssp.model.mdp import MDP, check_mdp

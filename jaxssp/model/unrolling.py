@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from jaxssp.core.arrays import SHORT_AXIS
-from jaxssp.core.kernel import in_one_kernel
+from jaxssp.backend.arrays import SHORT_AXIS
+from jaxssp.backend.kernel import in_one_kernel
 from jaxssp.model.mdp import MDP
 
 # What a pair costs apart from its row, in entries of the row.

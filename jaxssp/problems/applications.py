@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxssp.adversaries.base import Adversary
 from jaxssp.adversaries.given import Fixed
 from jaxssp.core.checks import LARGEST_COUNT, check_number, whole_number
+from jaxssp.game.adversary import Adversary
 from jaxssp.model import tables
 from jaxssp.model.mdp import MDP, MOST_LAYERS
 from jaxssp.problems.series import FromSeries, Priced, Series, checked_series, in_episodes

@@ -4,11 +4,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool
 
-from jaxssp.adversaries.base import Adversary
 from jaxssp.adversaries.batched import BatchAdversary
 from jaxssp.adversaries.given import Fixed
 from jaxssp.core import random
 from jaxssp.core.checks import check_number, whole_number
+from jaxssp.game.adversary import Adversary
 from jaxssp.model import tables
 from jaxssp.model.mdp import MDP, MOST_LAYERS
 from jaxssp.model.task import BatchTask

@@ -8,11 +8,11 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from jaxssp.adversaries.base import Adversary
-from jaxssp.adversaries.given import default_bounds
 from jaxssp.adversaries.patterns import Periodic
 from jaxssp.core import random
 from jaxssp.core.checks import check_number, is_traced, suggestion, whole_number
+from jaxssp.game.adversary import Adversary
+from jaxssp.game.reward_range import default_bounds
 from jaxssp.model import tables
 from jaxssp.model.labels import as_label
 from jaxssp.model.mdp import MDP, MOST_LAYERS

@@ -7,8 +7,9 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxssp.adversaries.batched import BatchAdversary
-from jaxssp.adversaries.given import Bounds, default_bounds
+from jaxssp.adversaries.given import Bounds
 from jaxssp.core.checks import check_shape
+from jaxssp.game.reward_range import default_bounds
 from jaxssp.model import tables
 from jaxssp.model.mdp import MDP
 from jaxssp.model.task import BatchTask

@@ -18,9 +18,9 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxssp.core.arrays import first_best, indices_along
+from jaxssp.backend.arrays import first_best, indices_along
+from jaxssp.backend.products import matmul
 from jaxssp.core.checks import default_float
-from jaxssp.core.products import matmul
 
 # In units of the number of slots: when Bland's rule, which cannot cycle, takes over, and the end.
 GREEDY_ITERATIONS = 8

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxssp.core.arrays import per_run, sum_over
+from jaxssp.backend.arrays import per_run, sum_over
 from jaxssp.model import layers
 from jaxssp.model.dynamics import Dynamics, Layer
 from jaxssp.solvers import krylov

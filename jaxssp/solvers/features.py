@@ -8,9 +8,9 @@ import optax
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxssp.core.arrays import as_batch, one_run
-from jaxssp.core.kernel import as_usual
-from jaxssp.core.products import matmul
+from jaxssp.backend.arrays import as_batch, one_run
+from jaxssp.backend.kernel import as_usual
+from jaxssp.backend.products import matmul
 from jaxssp.core.sums import Sum
 from jaxssp.model.dynamics import Dynamics
 from jaxssp.solvers.dual_descent import Minimiser

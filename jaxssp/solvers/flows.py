@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxssp.core.arrays import sum_over
+from jaxssp.backend.arrays import sum_over
 from jaxssp.model import layers
 from jaxssp.model.dynamics import Dynamics, Layer, pair_input
 from jaxssp.model.layers import Layered

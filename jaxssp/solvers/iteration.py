@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from jaxssp.core.arrays import max_over, sum_over
+from jaxssp.backend.arrays import max_over, sum_over
 
 MASS_FLOOR = 1e-30
 # The dual may rise by this much per layer before a step counts as an overshoot.

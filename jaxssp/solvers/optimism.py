@@ -14,10 +14,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from jaxssp.core.arrays import first_best, max_of, max_over, stored, sum_of
+from jaxssp.backend.arrays import first_best, max_of, max_over, stored, sum_of
+from jaxssp.backend.control import wherever
+from jaxssp.backend.kernel import fenced
 from jaxssp.core.checks import float_array
-from jaxssp.core.control import wherever
-from jaxssp.core.kernel import fenced
 from jaxssp.core.settings import evolve
 from jaxssp.model import layers
 from jaxssp.model.dynamics import Dynamics, Layer, pair_input

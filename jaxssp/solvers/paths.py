@@ -9,11 +9,11 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, Shaped
 
+from jaxssp.backend.arrays import SHORT_AXIS, first_index, per_run
+from jaxssp.backend.control import apart
+from jaxssp.backend.kernel import fenced
+from jaxssp.backend.products import add_at
 from jaxssp.core import random
-from jaxssp.core.arrays import SHORT_AXIS, first_index, per_run
-from jaxssp.core.control import apart
-from jaxssp.core.kernel import fenced
-from jaxssp.core.products import add_at
 from jaxssp.model import layers
 from jaxssp.model.dynamics import Dynamics, pair_input
 from jaxssp.model.lookup import entry_at, flat_index

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from jaxssp.core.arrays import one_run
+from jaxssp.backend.arrays import one_run
 from jaxssp.core.checks import float_array
 from jaxssp.model import layers
 from jaxssp.model.dynamics import Dynamics, pair_input

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxssp.core.arrays import indices_along
+from jaxssp.backend.arrays import indices_along
 from jaxssp.model import layers
 from jaxssp.model.dynamics import Dynamics, Layer
 from jaxssp.model.mdp import MDP

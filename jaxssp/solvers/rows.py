@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from jaxssp.core.arrays import max_over, sum_over
+from jaxssp.backend.arrays import max_over, sum_over
 from jaxssp.solvers.iteration import MASS_FLOOR
 from jaxssp.solvers.optimism import WHOLE_SIMPLEX
 

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from jaxssp.core.arrays import max_over, stored, sum_over
+from jaxssp.backend.arrays import max_over, stored, sum_over
 from jaxssp.core.checks import default_float
 
 

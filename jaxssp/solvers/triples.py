@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxssp.core.arrays import sum_over
+from jaxssp.backend.arrays import sum_over
 from jaxssp.core.settings import evolve
 from jaxssp.core.sums import Sum
 from jaxssp.model import layers

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxssp.core.arrays import indices_along, max_over, sum_over
+from jaxssp.backend.arrays import indices_along, max_over, sum_over
 from jaxssp.model import layers
 from jaxssp.model.dynamics import Dynamics, Layer
 from jaxssp.solvers.optimism import best_threshold

@@ -7,14 +7,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from jaxssp.adversaries.base import Adversary
+from jaxssp.backend.arrays import one_run
 from jaxssp.core import random
-from jaxssp.core.arrays import one_run
-from jaxssp.learners.base import Learner
+from jaxssp.game.adversary import Adversary
+from jaxssp.game.episode import Game, Setup
+from jaxssp.game.faults import Cause
+from jaxssp.game.learner import Learner
+from jaxssp.game.players import check_adversary, check_learner, episode_count, reward_bounds
 from jaxssp.model.mdp import MDP, check_single
-from jaxssp.simulation.episode import Game, Setup
-from jaxssp.simulation.faults import Cause
-from jaxssp.simulation.players import check_adversary, check_learner, episode_count, reward_bounds
 
 
 class Run(NamedTuple):

@@ -9,9 +9,9 @@ import numpy as np
 from jaxtyping import Int
 
 from jaxssp.core.settings import as_arrays, evolve
-from jaxssp.simulation.compiling import Outline, compile_with, programs_of, state_shapes
-from jaxssp.simulation.episode import Setup
-from jaxssp.simulation.jobs import Job
+from jaxssp.game.episode import Setup
+from jaxssp.runner.compiling import Outline, compile_with, programs_of, state_shapes
+from jaxssp.runner.jobs import Job
 
 # How much of a streamed array a block holds at a time.
 WINDOW_BYTES = 2**26

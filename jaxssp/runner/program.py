@@ -7,12 +7,12 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxssp.backend.control import when
 from jaxssp.core.checks import default_float
-from jaxssp.core.control import when
+from jaxssp.game.episode import Game, Setup, State
+from jaxssp.game.faults import Cause
+from jaxssp.game.ledger import Ledger
 from jaxssp.model.layers import put
-from jaxssp.simulation.episode import Game, Setup, State
-from jaxssp.simulation.faults import Cause
-from jaxssp.simulation.ledger import Ledger
 
 RESERVED_NAMES = {
     *("regret", "reward", "policy", "knows_transitions"),

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from jaxssp.simulation import limits
+from jaxssp.runner import limits
 
 
 class Team(NamedTuple):

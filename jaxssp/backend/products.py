@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int, Shaped
 
-from jaxssp.core.arrays import SHORT_AXIS, part_of, per_run, sum_over, with_part
-from jaxssp.core.kernel import fenced, in_one_kernel
+from jaxssp.backend.arrays import SHORT_AXIS, part_of, per_run, sum_over, with_part
+from jaxssp.backend.kernel import fenced, in_one_kernel
 
 # So many terms of a product are added in one pass. With more, the registers run out.
 MOST_TERMS = 12

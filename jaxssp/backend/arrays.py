@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Shaped
 
-from jaxssp.core.kernel import fenced, in_one_kernel
+from jaxssp.backend.kernel import fenced, in_one_kernel
 
 # Up to this length an axis is reduced slice by slice, which fuses with the arithmetic around it.
 SHORT_AXIS = 32

@@ -8,10 +8,10 @@ import numpy as np
 
 from jaxssp.core.checks import is_key
 from jaxssp.core.random import plain_numbers
-from jaxssp.simulation.compiling import STOPS_PER_CHUNK
-from jaxssp.simulation.engines import Engine
-from jaxssp.simulation.faults import Cause, SimulationError, explain
-from jaxssp.simulation.program import Chunk
+from jaxssp.game.faults import Cause, SimulationError, explain
+from jaxssp.runner.compiling import STOPS_PER_CHUNK
+from jaxssp.runner.engines import Engine
+from jaxssp.runner.program import Chunk
 
 # Long enough to hide the host's work, short enough for progress and Ctrl-C.
 CHUNK_SECONDS = 0.5

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, Self
 import jax
 import numpy as np
 
-from jaxssp.core.kernel import as_one_kernel, fits_one_kernel
+from jaxssp.backend.kernel import as_one_kernel, fits_one_kernel
 from jaxssp.core.settings import as_arrays
-from jaxssp.simulation import program
-from jaxssp.simulation.episode import Setup
+from jaxssp.game.episode import Setup
+from jaxssp.runner import program
 
 STOPS_PER_CHUNK = 32
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from jaxssp.simulation import hosts, limits
-from jaxssp.simulation.compiling import is_one_kernel
-from jaxssp.simulation.devices import Team, usable_cores
-from jaxssp.simulation.engines import Engine, footprint, outline_of
-from jaxssp.simulation.jobs import Job
+from jaxssp.runner import hosts, limits
+from jaxssp.runner.compiling import is_one_kernel
+from jaxssp.runner.devices import Team, usable_cores
+from jaxssp.runner.engines import Engine, footprint, outline_of
+from jaxssp.runner.jobs import Job
 
 # On a CPU a block should stay in cache. One kernel needs only a few vectors of runs, though larger
 # blocks mean less work for the host. Other programs must outweigh each operation's overhead.

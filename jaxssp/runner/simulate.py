@@ -6,17 +6,17 @@ from typing import Any
 
 import xarray as xr
 
-from jaxssp.adversaries.base import Adversary
-from jaxssp.learners.base import Learner
+from jaxssp.game.adversary import Adversary
+from jaxssp.game.learner import Learner
 from jaxssp.model.mdp import MDP
-from jaxssp.simulation import hosts
-from jaxssp.simulation.checkpoint import Checkpoint
-from jaxssp.simulation.dataset import as_dataset, experiment_of, with_seeds
-from jaxssp.simulation.devices import Team
-from jaxssp.simulation.jobs import jobs_of
-from jaxssp.simulation.request import Request
-from jaxssp.simulation.schedule import Schedule
-from jaxssp.simulation.sizing import prepare
+from jaxssp.runner import hosts
+from jaxssp.runner.checkpoint import Checkpoint
+from jaxssp.runner.dataset import as_dataset, experiment_of, with_seeds
+from jaxssp.runner.devices import Team
+from jaxssp.runner.jobs import jobs_of
+from jaxssp.runner.request import Request
+from jaxssp.runner.schedule import Schedule
+from jaxssp.runner.sizing import prepare
 
 
 def simulate(

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from jaxssp.core.arrays import first_index, per_run
+from jaxssp.backend.arrays import first_index, per_run
 from jaxssp.core.checks import default_float
 
 

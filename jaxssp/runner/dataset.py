@@ -16,8 +16,8 @@ from jaxssp.learners.batched import BatchLearner
 from jaxssp.learners.bounds import tuned_for
 from jaxssp.results.identity import describe, describe_mdp
 from jaxssp.results.storage import FORMAT_VERSION
-from jaxssp.simulation.jobs import Job
-from jaxssp.simulation.request import Request
+from jaxssp.runner.jobs import Job
+from jaxssp.runner.request import Request
 
 
 def experiment_of(request: Request) -> dict[str, Any]:

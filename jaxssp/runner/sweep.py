@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxssp.core.checks import suggestion
 from jaxssp.core.settings import evolve, is_compiled_in, with_declared_floats
-from jaxssp.simulation.program import RESERVED_NAMES
+from jaxssp.runner.program import RESERVED_NAMES
 
 ADVERSARY = "adversary"
 

@@ -7,23 +7,23 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, UInt32
 
-from jaxssp.adversaries.base import Adversary
 from jaxssp.adversaries.batched import BatchAdversary, paid
+from jaxssp.backend.arrays import per_run
+from jaxssp.backend.control import apart, when
 from jaxssp.core import random
-from jaxssp.core.arrays import per_run
 from jaxssp.core.checks import default_float
-from jaxssp.core.control import apart, when
 from jaxssp.core.settings import Settings, static, with_declared_floats
 from jaxssp.core.sums import Sum
-from jaxssp.learners.base import Learner
+from jaxssp.game.adversary import Adversary
+from jaxssp.game.faults import Cause, Fault
+from jaxssp.game.learner import Learner
+from jaxssp.game.ledger import Ledger, Scale, Stretch
+from jaxssp.game.users import PerRun, UsersLearner, as_batched, checked_policy
 from jaxssp.learners.batched import BatchFeedback, BatchLearner
 from jaxssp.model.dynamics import Dynamics
 from jaxssp.model.mdp import MDP
 from jaxssp.model.task import BatchTask, Task
 from jaxssp.model.unrolling import is_worth_unrolling
-from jaxssp.simulation.faults import Cause, Fault
-from jaxssp.simulation.ledger import Ledger, Scale, Stretch
-from jaxssp.simulation.users import PerRun, UsersLearner, as_batched, checked_policy
 from jaxssp.solvers.flows import expected_total
 from jaxssp.solvers.paths import sample_paths
 from jaxssp.solvers.values import policy_values

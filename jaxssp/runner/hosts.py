@@ -7,10 +7,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from jaxssp.core.checks import default_float
+from jaxssp.game.faults import SimulationError
 from jaxssp.results.identity import differences
-from jaxssp.simulation.devices import Team
-from jaxssp.simulation.faults import SimulationError
-from jaxssp.simulation.jobs import Job
+from jaxssp.runner.devices import Team
+from jaxssp.runner.jobs import Job
 
 
 @contextlib.contextmanager

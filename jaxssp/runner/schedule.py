@@ -12,11 +12,11 @@ import jax
 import numpy as np
 from tqdm import tqdm
 
-from jaxssp.simulation.blocks import Block
-from jaxssp.simulation.checkpoint import Checkpoint
-from jaxssp.simulation.devices import Team
-from jaxssp.simulation.engines import Engine
-from jaxssp.simulation.jobs import Job
+from jaxssp.runner.blocks import Block
+from jaxssp.runner.checkpoint import Checkpoint
+from jaxssp.runner.devices import Team
+from jaxssp.runner.engines import Engine
+from jaxssp.runner.jobs import Job
 
 
 class Schedule:

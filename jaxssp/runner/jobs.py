@@ -11,10 +11,10 @@ from jaxtyping import Float, Int
 
 from jaxssp.core.checks import LARGEST_COUNT
 from jaxssp.core.settings import evolve
-from jaxssp.simulation.episode import Setup
-from jaxssp.simulation.players import check_learner, episode_count, reward_bounds
-from jaxssp.simulation.request import Request
-from jaxssp.simulation.sweep import Axis, with_settings
+from jaxssp.game.episode import Setup
+from jaxssp.game.players import check_learner, episode_count, reward_bounds
+from jaxssp.runner.request import Request
+from jaxssp.runner.sweep import Axis, with_settings
 
 
 @dataclasses.dataclass(eq=False)

@@ -13,8 +13,8 @@ import jax.numpy as jnp
 from jax import lax
 from jax.extend.core import Literal
 
-from jaxssp.core.kernel import as_usual, in_one_kernel
-from jaxssp.core.products import changed_in_turn
+from jaxssp.backend.kernel import as_usual, in_one_kernel
+from jaxssp.backend.products import changed_in_turn
 
 # The calls that are looked into, and the parameter that holds the body of each.
 BODIES = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr"}

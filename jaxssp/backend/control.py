@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool
 
-from jaxssp.core.arrays import part_of
-from jaxssp.core.kernel import fenced, in_one_kernel
+from jaxssp.backend.arrays import part_of
+from jaxssp.backend.kernel import fenced, in_one_kernel
 
 State = TypeVar("State")
 Method = TypeVar("Method", bound=Callable[..., Any])

@@ -8,13 +8,13 @@ from typing import Any, Self
 import numpy as np
 from jaxtyping import Int, UInt32
 
-from jaxssp.adversaries.base import Adversary
 from jaxssp.core.checks import is_traced, whole_number
-from jaxssp.learners.base import Learner
+from jaxssp.game.adversary import Adversary
+from jaxssp.game.learner import Learner
+from jaxssp.game.players import check_adversary, check_learner, episode_count
 from jaxssp.model.mdp import MDP, check_mdp
-from jaxssp.simulation.limits import check_results_fit
-from jaxssp.simulation.players import check_adversary, check_learner, episode_count
-from jaxssp.simulation.sweep import Sweep
+from jaxssp.runner.limits import check_results_fit
+from jaxssp.runner.sweep import Sweep
 
 SEED_LIMIT = 2**32
 

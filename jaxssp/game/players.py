@@ -6,10 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from jaxssp.adversaries.base import Adversary
-from jaxssp.adversaries.given import check_resolution, checked_bounds
 from jaxssp.core.checks import check_choice, is_traced, whole_number
-from jaxssp.learners.base import FEEDBACK_KINDS, Learner
+from jaxssp.game.adversary import Adversary
+from jaxssp.game.learner import FEEDBACK_KINDS, Learner
+from jaxssp.game.reward_range import check_resolution, checked_bounds
 from jaxssp.model.mdp import MDP
 
 

@@ -18,10 +18,10 @@ import numpy as np
 from jaxssp._version import __version__
 from jaxssp.core.files import PARTIAL_SUFFIX, replacing
 from jaxssp.results.identity import differences
-from jaxssp.simulation.blocks import Block, Snapshot
-from jaxssp.simulation.devices import Team
-from jaxssp.simulation.engines import Engine
-from jaxssp.simulation.jobs import Job
+from jaxssp.runner.blocks import Block, Snapshot
+from jaxssp.runner.devices import Team
+from jaxssp.runner.engines import Engine
+from jaxssp.runner.jobs import Job
 
 FORMAT_VERSION = 1
 SECONDS_BETWEEN = 4.0

@@ -6,16 +6,16 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from jaxssp.adversaries.base import Adversary
 from jaxssp.adversaries.batched import BatchAdversary
+from jaxssp.backend.arrays import min_over, per_run, sum_over
 from jaxssp.core import random
-from jaxssp.core.arrays import min_over, per_run, sum_over
 from jaxssp.core.checks import float_array
 from jaxssp.core.settings import evolve
-from jaxssp.learners.base import Feedback, Learner
+from jaxssp.game.adversary import Adversary
+from jaxssp.game.faults import Cause, Fault
+from jaxssp.game.learner import Feedback, Learner
 from jaxssp.learners.batched import BatchFeedback, BatchLearner, Lesson
 from jaxssp.model.task import BatchTask, Task
-from jaxssp.simulation.faults import Cause, Fault
 from jaxssp.solvers.paths import Path
 
 # How far from 1 a policy's row may sum. Within this it is renormalised.

@@ -1,0 +1,1 @@
+"""One run: the protocols, one episode, and its score."""

@@ -1,0 +1,1 @@
+"""Many runs: the request, blocks, devices, hosts and checkpoints."""

@@ -1,1 +1,0 @@
-"""Learners played against adversaries: one episode, one run, many runs."""

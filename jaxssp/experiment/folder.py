@@ -6,6 +6,8 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from jaxssp.core.files import remove
+
 DEFAULT = Path("jaxssp-results")
 FILES = ("results.nc", "summary.csv", "regret.png", "sweep.png", "policies.png", "resolved.toml")
 
@@ -48,7 +50,7 @@ class OutputFolder:
         """Once the new results are safe, what showed the old ones must go."""
         for path in self._earlier():
             if path.name != FILES[0]:
-                path.unlink()
+                remove(path)
 
     def _earlier(self) -> list[Path]:
         return [self.path / name for name in FILES if (self.path / name).exists()]

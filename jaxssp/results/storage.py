@@ -1,14 +1,21 @@
 """Results in netCDF files."""
 
+import hashlib
 import os
 from pathlib import Path
-from urllib.parse import quote, unquote
+from typing import BinaryIO
 
 import xarray as xr
 
 from jaxssp.core.files import replacing
+from jaxssp.results.escaping import escaped, unescaped
 
 FORMAT_VERSION = 1
+# HDF5's own checksums leave out text and the indices of chunks, and damage there can hang it. So a
+# file ends with this mark and the digest of all before the mark, which other readers pass over.
+DIGEST_MARK = b"\njaxssp sha256 "
+ENDING_BYTES = len(DIGEST_MARK) + hashlib.sha256().digest_size
+PIECE_BYTES = 2**20
 
 
 def save(results: xr.Dataset, path: str | os.PathLike[str]) -> None:
@@ -20,21 +27,31 @@ def save(results: xr.Dataset, path: str | os.PathLike[str]) -> None:
         raise TypeError(f"results must be an xarray Dataset, not {type(results).__name__}")
     if not writes_files():
         return
-    # Names can be users' text, and netCDF reads a slash as a group.
-    safe = results.rename({name: quote(str(name), safe=" ") for name in _names(results)})
-    contents = safe.assign_attrs(format_version=FORMAT_VERSION).drop_encoding()
+    safe = escaped(results).assign_attrs(format_version=FORMAT_VERSION).drop_encoding()
+    checksums = {
+        name: {"fletcher32": True}
+        for name, variable in safe.variables.items()
+        if variable.dtype.kind in "biuf" and variable.ndim and variable.size
+    }
+    # Through memory, because HDF5 does not recover cleanly from a full disk.
+    contents = safe.to_netcdf(engine="h5netcdf", encoding=checksums)
     Path(path).parent.mkdir(parents=True, exist_ok=True)
-    with replacing(Path(path)) as temporary:
-        # Through memory, because HDF5 does not recover cleanly from a full disk.
-        temporary.write_bytes(contents.to_netcdf(engine="h5netcdf"))
+    with replacing(Path(path)) as temporary, temporary.open("wb") as file:
+        file.write(contents)
+        file.write(DIGEST_MARK + hashlib.sha256(contents).digest())
 
 
 def load(path: str | os.PathLike[str]) -> xr.Dataset:
     """Read the results that `save` wrote, whole. The file is closed afterwards."""
     with Path(path).open("rb") as file:
+        if _contradicts_its_digest(file):
+            raise ValueError(f"{path} is damaged: its contents do not match their checksum")
+        file.seek(0)
         try:
             results = xr.load_dataset(file, engine="h5netcdf")
-        except (OSError, ValueError) as error:
+        except MemoryError:
+            raise
+        except Exception as error:  # h5py and h5netcdf raise errors of many kinds
             raise ValueError(
                 f"{path} is not a netCDF file of results, or is damaged: {error}"
             ) from None
@@ -46,7 +63,7 @@ def load(path: str | os.PathLike[str]) -> xr.Dataset:
             f"{path} has results format {version}, and this jaxssp reads up to {FORMAT_VERSION}: "
             "upgrade jaxssp"
         )
-    return results.rename({name: unquote(str(name)) for name in _names(results)})
+    return unescaped(results)
 
 
 def writes_files() -> bool:
@@ -56,5 +73,13 @@ def writes_files() -> bool:
     return not jax.distributed.is_initialized() or jax.process_index() == 0
 
 
-def _names(results: xr.Dataset) -> set[object]:
-    return {*results.variables, *results.dims}
+def _contradicts_its_digest(file: BinaryIO) -> bool:
+    """A file has none if jaxssp 0.1 wrote it, or if another program has edited it."""
+    length = file.seek(max(file.seek(0, os.SEEK_END) - ENDING_BYTES, 0))
+    if file.read(len(DIGEST_MARK)) != DIGEST_MARK:
+        return False
+    expected, digest = file.read(), hashlib.sha256()
+    file.seek(0)
+    for start in range(0, length, PIECE_BYTES):
+        digest.update(file.read(min(PIECE_BYTES, length - start)))
+    return digest.digest() != expected

@@ -1,10 +1,12 @@
 """Hands blocks to the workers until all are done, pausing now and then for a checkpoint."""
 
 import collections
+import errno
 import math
 import sys
 import threading
 import time
+import warnings
 from concurrent import futures
 from typing import Any
 
@@ -74,10 +76,20 @@ class Schedule:
         finally:
             futures.wait(shifts)
             if self._checkpoint is not None:
-                self._checkpoint.save(self._finished, [b for b in self._at_work if b is not None])
-                self._finished.clear()
+                self._save(self._checkpoint)
         for shift in shifts:
             shift.result()
+
+    def _save(self, checkpoint: Checkpoint) -> None:
+        try:
+            checkpoint.save(self._finished, [block for block in self._at_work if block is not None])
+        except OSError as error:
+            if error.errno != errno.EBUSY:
+                raise
+            # The last checkpoint is still good, and the file may be free next time.
+            warnings.warn(f"{error.filename}: {error.strerror}. The run goes on.", stacklevel=5)
+        else:
+            self._finished.clear()
 
     def _work(self, worker: int, until: float) -> None:
         try:

@@ -1,8 +1,11 @@
 import os
+import socket
 
 os.environ.setdefault("MPLBACKEND", "Agg")
 # Workers share a GPU, if there is one.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# The tests are what covers a version of JAX, so they must not fall back from the kernel.
+os.environ.setdefault("JAXSSP_ONE_KERNEL", "1")
 
 import jax
 import pytest
@@ -26,3 +29,12 @@ def compilations():
     jax.monitoring.register_event_duration_secs_listener(listen)
     yield seen
     jax.monitoring.unregister_event_duration_listener(listen)
+
+
+@pytest.fixture
+def port():
+    """A free one, for processes of `jax.distributed` that listen on the loopback address alone."""
+    if not socket.gethostbyname(socket.gethostname()).startswith("127."):
+        pytest.skip("JAX's CPU collectives would listen on an address other than the loopback")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]

@@ -12,6 +12,7 @@ from jaxssp.backend.kernel import as_one_kernel, fits_one_kernel
 from jaxssp.core.settings import as_arrays
 from jaxssp.game.episode import Setup
 from jaxssp.runner import program
+from jaxssp.runner.kernel_check import kernel_allowed
 
 STOPS_PER_CHUNK = 32
 
@@ -63,7 +64,7 @@ class Programs(NamedTuple):
 def programs_of(outline: Outline, device: Any, policies: bool) -> Programs:
     setup, one_kernel = outline.shapes(device), is_one_kernel(outline, device, policies)
     traced = dict(_traced(setup, device, policies, one_kernel))
-    options = dict(CPU_OPTIONS) if device.platform == "cpu" else {}
+    options = dict(CPU_OPTIONS) if kernel_allowed(device) else {}
     if options and setup.seeds.shape[-1] == 1:  # one run's steps are too short to share out
         options["xla_cpu_enable_concurrency_optimized_scheduler"] = False
     lowered = {name: each.lower() for name, each in traced.items()}
@@ -74,7 +75,7 @@ def programs_of(outline: Outline, device: Any, policies: bool) -> Programs:
 def is_one_kernel(outline: Outline, device: Any, policies: bool) -> bool:
     """On a CPU, each program is one kernel, unless an operation in one of them rules that out."""
     traced = _traced(outline.shapes(device), device, policies, one_kernel=True)
-    return device.platform == "cpu" and all(fits_one_kernel(each.jaxpr) for _, each in traced)
+    return kernel_allowed(device) and all(fits_one_kernel(each.jaxpr) for _, each in traced)
 
 
 @functools.lru_cache(maxsize=256)

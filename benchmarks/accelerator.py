@@ -23,7 +23,7 @@ from workloads import (
 )
 
 import jaxssp as js
-from jaxssp.runner.devices import usable_cores
+from jaxssp.runner.allowance import usable_cores
 
 SEEDS = {"small": 65_536, "large": 8192, "grid": 65_536, "deep": 2048}
 

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 import jaxssp as js
-from jaxssp.runner.devices import usable_cores
+from jaxssp.runner.allowance import usable_cores
 
 ETA, EVERY = 0.03, 50
 LEARNERS = {

@@ -1,21 +1,24 @@
+import contextlib
 import os
 import signal
-import socket
 import subprocess
 import sys
 import time
 import tomllib
+from ipaddress import ip_address
 from pathlib import Path
 
 import jax
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 import xarray as xr
 from click.testing import CliRunner
 
 import jaxssp as js
 from jaxssp.cli import main
+from jaxssp.experiment import commands
 
 SMALL = """
 episodes = 12
@@ -42,8 +45,8 @@ def jaxssp(line, status=0):
     return result.output
 
 
-def start(*arguments):
-    environment = os.environ | {"PYTHONPATH": str(Path(js.__file__).parents[1])}
+def start(*arguments, **variables):
+    environment = os.environ | {"PYTHONPATH": str(Path(js.__file__).parents[1])} | variables
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     return subprocess.Popen([sys.executable, *arguments], env=environment, text=True, **pipes)
 
@@ -235,33 +238,114 @@ def test_ctrl_c_is_clean_where_an_exception_would_not_be(place):
     assert (process.communicate()[1].strip(), process.returncode) == ("Interrupted.", 130)
 
 
-def test_distributed_leaves_the_detection_to_jax(monkeypatch, no_simulation):
+def test_the_summary_escapes_what_the_output_cannot_encode():
+    Path("greek.toml").write_text(
+        SMALL.replace('["Uniform"]', '{ "\\u03b7" = { name = "Uniform" } }')
+    )
+    result = CliRunner(charset="cp1252").invoke(main, ["run", "greek.toml"])
+    assert (result.exit_code, "\\u03b7" in result.output) == (0, True), result.output
+
+
+def slurm_task(process, port, **more):
+    """What srun sets for one of two tasks on this host."""
+    return {
+        "SLURM_JOB_ID": "1",
+        "SLURM_STEP_NODELIST": "127.0.0.1",
+        "SLURM_NTASKS": "2",
+        "SLURM_GTIDS": "0,1",
+        "SLURM_PROCID": str(process),
+        "SLURM_LOCALID": str(process),
+        "JAX_COORDINATOR_PORT": str(port),
+        "JAX_PLATFORMS": "cpu",
+    } | more
+
+
+@pytest.fixture
+def joined(monkeypatch):
+    """The output of `--distributed` in an environment, and the calls that would start JAX's."""
     calls = []
+    monkeypatch.setattr(jax.distributed, "initialize", lambda *x, **named: calls.append((x, named)))
+    monkeypatch.setattr(commands, "run", lambda *_: None)
 
-    def initialize(**arguments):
-        calls.append(arguments)
-        raise ValueError("coordinator_address should be defined.")
+    def join(variables, status=0):
+        monkeypatch.setattr(os, "environ", variables)
+        return jaxssp("run --distributed", status), calls
 
-    monkeypatch.setattr(jax.distributed, "initialize", initialize)
-    assert "found no cluster" in jaxssp("run small.toml --distributed", 1)
-    assert calls == [{}]
+    return join
 
 
-def test_of_two_processes_only_the_first_prints_and_writes(monkeypatch):
-    if not socket.gethostbyname(socket.gethostname()).startswith("127."):
-        pytest.skip("JAX's CPU collectives would listen on an address other than the loopback")
-    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    line = f"-m jaxssp run small.toml --coordinator 127.0.0.1:{port} --processes 2"
-    processes = [start(*f"{line} --process {i} --out out{i}".split()) for i in range(2)]
+def test_distributed_needs_a_cluster(joined):
+    text, calls = joined({}, 1)
+    assert "found no cluster" in text
+    assert not calls
+
+
+def test_the_coordinator_listens_on_the_jobs_address_or_the_users(joined):
+    joined(slurm_task(0, 7000))
+    _, calls = joined(slurm_task(0, 7000, JAX_COORDINATOR_BIND_ADDRESS="127.0.0.2:7000"))
+    assert calls[0][0] == ("127.0.0.1:7000", 2, 0, [0])
+    bound = [named["coordinator_bind_address"] for _, named in calls]
+    assert bound == ["127.0.0.1:7000", "127.0.0.2:7000"]
+
+
+def test_a_coordinator_that_other_hosts_cannot_reach_is_refused(joined):
+    text, calls = joined(slurm_task(0, 7000, SLURM_STEP_NUM_NODES="2"), 1)
+    assert "JAX_COORDINATOR_BIND_ADDRESS=ADDRESS:7000" in text
+    assert not calls
+
+
+@pytest.mark.parametrize(
+    ("variables", "warning"),
+    [
+        ({"SLURM_GPUS_ON_NODE": "8"}, "Warning: 6 of the 8 GPUs"),
+        ({"CUDA_VISIBLE_DEVICES": "0,1,3"}, "Warning: 1 of the 3 GPUs"),
+        ({"SLURM_GPUS_ON_NODE": "2"}, ""),
+        ({"SLURM_GPUS_ON_NODE": "8", "JAX_LOCAL_DEVICE_IDS": "0,1,2,3"}, ""),
+    ],
+)
+def test_idle_gpus_are_pointed_out(variables, warning, joined):
+    text, _ = joined(slurm_task(0, 7000, **variables))
+    assert text.partition(" on ")[0] == warning
+
+
+@contextlib.contextmanager
+def two_tasks(port, *arguments):
+    tasks = [start(*arguments, "--out", f"out{i}", **slurm_task(i, port)) for i in range(2)]
     try:
-        first, second = (process.communicate(timeout=300) for process in processes)
+        yield tasks
     finally:
-        for process in processes:
-            process.kill()
-    assert [process.returncode for process in processes] == [0, 0], (first, second)
+        for task in tasks:
+            task.kill()
+
+
+def test_of_two_processes_only_the_first_writes_and_it_may_take_its_time(port):
+    Path("slow.py").write_text(
+        "import functools, os, sys, time, jax, jaxssp as js, jaxssp.cli\n"
+        "jax.distributed.initialize = functools.partial(\n"
+        "    jax.distributed.initialize, shutdown_timeout_seconds=5)\n"
+        "js.save = lambda *given, save=js.save: time.sleep(6) or save(*given)\n"
+        "jaxssp.cli.main([*sys.argv[1:], '--process', os.environ['SLURM_PROCID']])\n"
+    )
+    line = f"slow.py run small.toml --coordinator 127.0.0.1:{port} --processes 2"
+    with two_tasks(port, *line.split()) as tasks:
+        first, second = (task.communicate(timeout=300) for task in tasks)
+    assert [task.returncode for task in tasks] == [0, 0], (first, second)
     assert "Uniform" in first[0]
     assert "Uniform" not in second[0]
     assert not Path("out1").exists()
     xr.testing.assert_allclose(js.load("out0/results.nc"), small())
+
+
+def test_under_slurm_the_coordinator_is_private_and_sigterm_ends_every_process(port):
+    # With one seed, process 0 is at work while process 1 waits for it.
+    line = "-m jaxssp run small.toml --distributed --seeds 1 --episodes 2e9 --checkpoint saved"
+    with two_tasks(port, *line.split()) as tasks:
+        while tasks[0].poll() is None and len(list(Path().glob("saved/running*"))) < 2:
+            time.sleep(0.05)
+        sockets = [x for x in psutil.Process(tasks[0].pid).net_connections() if not x.raddr]
+        assert port in [x.laddr.port for x in sockets]
+        assert all(ip_address(x.laddr.ip.removeprefix("::ffff:")).is_loopback for x in sockets)
+        for task in reversed(tasks):
+            task.terminate()
+            errors = task.communicate(timeout=60)[1]
+            assert (task.returncode, "Interrupted." in errors) == (143, True), errors

@@ -1,18 +1,21 @@
 """Several devices and several processes, simulated on the CPU and the loopback address."""
 
 import os
-import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import jax
 import numpy as np
-import pytest
 from cases import problem
 
 import jaxssp as js
-from jaxssp.runner import blocks
+from jaxssp.runner import blocks, hosts, limits
+from jaxssp.runner.devices import Team
+
+# In place of XLA's 30 minutes.
+COLLECTIVE_SECONDS = 5
 
 
 def experiment(**options):
@@ -41,7 +44,12 @@ def on_three_devices(folder):
 
 def as_one_of_two(folder, process, port):
     address, folder = f"127.0.0.1:{port}", Path(folder)
+    cores, memory = os.cpu_count(), limits.host_budget()
     jax.distributed.initialize(address, 2, int(process), coordinator_bind_address=address)
+    assert len(Team.here().devices) <= (cores + 1) // 2
+    assert limits.host_budget() == memory / 2
+    with hosts.failing_together(Team.here()):
+        time.sleep(int(process) * (COLLECTIVE_SECONDS + 1))
     results = experiment(checkpoint=folder / "checkpoint")
     assert experiment(checkpoint=folder / "checkpoint").identical(results)
     js.save(results, folder / f"results-{process}.nc")
@@ -89,13 +97,9 @@ def test_three_devices_give_the_results_of_one(tmp_path):
     np.testing.assert_allclose(found.regret, experiment().regret, atol=1e-7)
 
 
-def test_two_processes_give_the_results_of_one(tmp_path):
-    if not socket.gethostbyname(socket.gethostname()).startswith("127."):
-        pytest.skip("JAX's CPU collectives would listen on an address other than the loopback")
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
-    for printed in outputs(*(start(as_one_of_two, tmp_path, i, port) for i in range(2))):
+def test_two_processes_share_the_host_wait_for_each_other_and_agree_with_one(tmp_path, port):
+    flags = {"XLA_FLAGS": f"--xla_cpu_collective_timeout_seconds={COLLECTIVE_SECONDS}"}
+    for printed in outputs(*(start(as_one_of_two, tmp_path, i, port, **flags) for i in range(2))):
         assert "make different calls: episodes was 50 and is 51" in printed
         assert "seed 1, episode 2" in printed
     expected = experiment().regret

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import re
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -41,8 +42,10 @@ def run(
         players = experiment.mdp, experiment.learners, experiment.adversary
         progress = progress if folder is not None else False
         results = js.simulate(*players, **experiment.options, progress=progress)
-        if folder is not None:
-            _write(results, folder, experiment.resolved, experiment.mdp)
+        # The others wait here, since at their exit JAX would give process 0 only five minutes.
+        with failing_together(team):
+            if folder is not None:
+                _write(results, folder, experiment.resolved, experiment.mdp)
 
 
 def merge(paths: Sequence[Path], out: Path | None, overwrite: bool) -> None:
@@ -84,8 +87,14 @@ def _write(
             written.append(name)
     finally:
         # Last, so that a closed pipe loses no file; and always, so that a full disk leaves this.
-        click.echo(report.summary_text(results, summary))
-    click.echo(f"\nWrote {', '.join(written)} to {where}")
+        _show(report.summary_text(results, summary))
+    _show(f"\nWrote {', '.join(written)} to {where}")
+
+
+def _show(text: str) -> None:
+    """A name may have letters that the output's encoding lacks."""
+    encoding = sys.stdout.encoding or "utf-8"
+    click.echo(text.encode(encoding, "backslashreplace").decode(encoding))
 
 
 def _resolved_text(resolved: dict[str, Any], results: xr.Dataset) -> str:

@@ -1,4 +1,4 @@
-"""How a command ends early: with a message and no traceback, and at once on Ctrl-C."""
+"""How a command ends early: with a message and no traceback, and at once on a signal."""
 
 import _thread
 import contextlib
@@ -9,14 +9,15 @@ import sysconfig
 import threading
 import traceback
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import FrameType
 from typing import Any, NoReturn
 
 import click
 
-INTERRUPTED = 128 + signal.SIGINT
+# Ctrl-C, and what a scheduler sends to preempt a job or at its time limit.
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 @contextlib.contextmanager
@@ -58,16 +59,16 @@ def _users_line(error: BaseException | None) -> str:
 
 @contextlib.contextmanager
 def prompt_interrupt() -> Iterator[None]:
-    """Ctrl-C unwinds the main thread, which saves any checkpoint, and then ends the process."""
-    pressed = False
+    """A signal unwinds the main thread, which saves any checkpoint, and then ends the process."""
+    received = 0
 
-    def interrupt(_: int, frame: FrameType | None) -> None:
-        nonlocal pressed
-        pressed = True
+    def interrupt(number: int, frame: FrameType | None) -> None:
+        nonlocal received
+        received = received or number
         # An exception while jaxlib is loading aborts the process, and there is nothing to save yet.
         callers = (caller.f_code.co_filename for caller, _ in traceback.walk_stack(frame))
         if any("importlib._bootstrap" in name for name in callers):
-            _leave()
+            _leave(received)
         raise KeyboardInterrupt
 
     def swallowed(report: Any) -> None:
@@ -77,23 +78,32 @@ def prompt_interrupt() -> Iterator[None]:
         else:
             earlier_hook(report)
 
-    earlier_handler, earlier_hook = signal.signal(signal.SIGINT, interrupt), sys.unraisablehook
-    sys.unraisablehook = swallowed
+    earlier_hook, sys.unraisablehook = sys.unraisablehook, swallowed
     try:
-        yield
+        with stop_signals_to(interrupt):
+            yield
     except BaseException:
         # Not only KeyboardInterrupt: a library may have turned it into another error.
-        if not pressed:
+        if not received:
             raise
-        _leave()
+        _leave(received)
     finally:
-        signal.signal(signal.SIGINT, earlier_handler)
         sys.unraisablehook = earlier_hook
 
 
-def _leave() -> NoReturn:
+@contextlib.contextmanager
+def stop_signals_to(handler: Callable[[int, FrameType | None], None] | int) -> Iterator[None]:
+    earlier = {number: signal.signal(number, handler) for number in STOP_SIGNALS}
+    try:
+        yield
+    finally:
+        for number in STOP_SIGNALS:
+            signal.signal(number, earlier[number])
+
+
+def _leave(signal_number: int) -> NoReturn:
     """A normal exit would wait for XLA's compiler, which cannot be stopped."""
     try:
         click.echo("\nInterrupted.", err=True)
     finally:
-        os._exit(INTERRUPTED)
+        os._exit(128 + signal_number)

@@ -2,20 +2,22 @@
 
 from typing import Any
 
-import psutil
+from jaxssp.runner.allowance import usable_memory
 
-# The results may take this share of the host's memory, and the blocks at work another.
+# The results may take this share of the process's memory, and the blocks at work another.
 MEMORY_SHARE = 0.4
 # A result is a float64, and a copy in the working precision until the end.
 BYTES_PER_RESULT = 12
 
 
 def host_budget() -> float:
-    return MEMORY_SHARE * psutil.virtual_memory().total
+    return MEMORY_SHARE * usable_memory()
 
 
 def device_budget(accelerator: Any) -> float:
-    return 2 * MEMORY_SHARE * accelerator.memory_stats()["bytes_limit"]
+    """Some back ends and allocators state no limit, and then the host's stands for it."""
+    limit = (accelerator.memory_stats() or {}).get("bytes_limit")
+    return 2 * MEMORY_SHARE * limit if limit else host_budget()
 
 
 def check_results_fit(
@@ -26,9 +28,9 @@ def check_results_fit(
         policies = ", with their policies" if policy_size else ""
         raise ValueError(
             f"the results would need {size_text(needed)} ({learners} learners x {points:,} "
-            f"settings x {seeds:,} seeds x {records:,} records{policies}), and the limit on this "
-            f"machine is {size_text(host_budget())}: lower `seeds` or `record`, or run ranges of "
-            "seeds apart"
+            f"settings x {seeds:,} seeds x {records:,} records{policies}), and the limit for "
+            f"this process is {size_text(host_budget())}: lower `seeds` or `record`, or run "
+            "ranges of seeds apart"
         )
 
 

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from jaxssp.runner import hosts, limits
+from jaxssp.runner.allowance import usable_cores
 from jaxssp.runner.compiling import is_one_kernel
-from jaxssp.runner.devices import Team, usable_cores
+from jaxssp.runner.devices import Team
 from jaxssp.runner.engines import Engine, footprint, outline_of
 from jaxssp.runner.jobs import Job
 

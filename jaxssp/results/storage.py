@@ -33,10 +33,13 @@ def save(results: xr.Dataset, path: str | os.PathLike[str]) -> None:
         for name, variable in safe.variables.items()
         if variable.dtype.kind in "biuf" and variable.ndim and variable.size
     }
-    # Through memory, because HDF5 does not recover cleanly from a full disk.
-    contents = safe.to_netcdf(engine="h5netcdf", encoding=checksums)
     Path(path).parent.mkdir(parents=True, exist_ok=True)
-    with replacing(Path(path)) as temporary, temporary.open("wb") as file:
+    with (
+        # Through memory, because HDF5 does not recover cleanly from a full disk.
+        safe.to_netcdf(engine="h5netcdf", encoding=checksums) as contents,
+        replacing(Path(path)) as temporary,
+        temporary.open("wb") as file,
+    ):
         file.write(contents)
         file.write(DIGEST_MARK + hashlib.sha256(contents).digest())
 

@@ -9,13 +9,11 @@ from pathlib import Path
 import jax
 import numpy as np
 from cases import problem
+from jax.experimental import multihost_utils
 
 import jaxssp as js
 from jaxssp.runner import blocks, hosts, limits
 from jaxssp.runner.devices import Team
-
-# In place of XLA's 30 minutes.
-COLLECTIVE_SECONDS = 5
 
 
 def experiment(**options):
@@ -42,14 +40,29 @@ def on_three_devices(folder):
     assert len(used) == 3, used
 
 
+def wait_for_a_slow_process(ready):
+    """A collective times out, so no process may enter one before all are ready."""
+    collective = multihost_utils.process_allgather
+
+    def spy(array):
+        assert ready.exists()
+        return collective(array)
+
+    team = Team.here()
+    multihost_utils.process_allgather = spy
+    with hosts.failing_together(team):
+        if team.process == 1:
+            time.sleep(1)
+            ready.touch()
+
+
 def as_one_of_two(folder, process, port):
     address, folder = f"127.0.0.1:{port}", Path(folder)
     cores, memory = os.cpu_count(), limits.host_budget()
     jax.distributed.initialize(address, 2, int(process), coordinator_bind_address=address)
     assert len(Team.here().devices) <= (cores + 1) // 2
     assert limits.host_budget() == memory / 2
-    with hosts.failing_together(Team.here()):
-        time.sleep(int(process) * (COLLECTIVE_SECONDS + 1))
+    wait_for_a_slow_process(folder / "ready")
     results = experiment(checkpoint=folder / "checkpoint")
     assert experiment(checkpoint=folder / "checkpoint").identical(results)
     js.save(results, folder / f"results-{process}.nc")
@@ -98,8 +111,7 @@ def test_three_devices_give_the_results_of_one(tmp_path):
 
 
 def test_two_processes_share_the_host_wait_for_each_other_and_agree_with_one(tmp_path, port):
-    flags = {"XLA_FLAGS": f"--xla_cpu_collective_timeout_seconds={COLLECTIVE_SECONDS}"}
-    for printed in outputs(*(start(as_one_of_two, tmp_path, i, port, **flags) for i in range(2))):
+    for printed in outputs(*(start(as_one_of_two, tmp_path, i, port) for i in range(2))):
         assert "make different calls: episodes was 50 and is 51" in printed
         assert "seed 1, episode 2" in printed
     expected = experiment().regret

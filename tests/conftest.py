@@ -1,5 +1,6 @@
 import os
 import socket
+from pathlib import Path
 
 os.environ.setdefault("MPLBACKEND", "Agg")
 # Workers share a GPU, if there is one.
@@ -9,6 +10,21 @@ os.environ.setdefault("JAXSSP_ONE_KERNEL", "1")
 
 import jax
 import pytest
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(text, encoding="utf-8"):
+        (tmp_path / "t.csv").write_bytes(text.encode(encoding))
+        return tmp_path / "t.csv"
+
+    return save
+
+
+@pytest.fixture
+def inputs():
+    """A folder of made-up files, each of a kind that people bring."""
+    return Path(__file__).with_name("inputs")
 
 
 @pytest.fixture

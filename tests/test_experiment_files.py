@@ -202,3 +202,32 @@ def test_seeds_as_text():
     }.items():
         with pytest.raises(ValueError, match=message):
             parse_seeds(text)
+
+
+@pytest.mark.parametrize(
+    ("problem", "value"),
+    [
+        ('name = "routing"\nedges = "zones.tntp"\norigin = 1\ndestination = 2', -12),
+        ('name = "read_transitions"\nsource = "misspelt.csv"\nterminal = ["staton", "work"]', -16),
+        (
+            'name = "read_transitions"\nsource = "other-names.csv"\nterminal = [2]\n'
+            'columns = { state = "idstatefrom", action = "idaction", next_state = "idstateto" }',
+            3,
+        ),
+        (
+            'name = "read_transitions"\nsource = "bet.csv"\n[adversary]\nname = "Fixed"\n'
+            'rewards = { file = "bet-rewards.csv", default = 0 }',
+            2,
+        ),
+        (
+            'name = "battery"\ncapacity = 1\nhorizon = 5\n'
+            'prices = { file = "newest-first.csv", column = "Close", order = "file" }',
+            0,
+        ),
+    ],
+)
+def test_a_file_reaches_the_readers_options(read, inputs, problem, value):
+    experiment = read(f"learners = ['Uniform']\nfolder = '{inputs}'\n[problem]\n{problem}\n")
+    assert read(tomli_w.dumps(experiment.resolved)).resolved == experiment.resolved
+    results = js.simulate(experiment.mdp, js.Uniform(), experiment.adversary, episodes=1)
+    assert (results.regret + results.reward).item() == pytest.approx(value, abs=1e-4)

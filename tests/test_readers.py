@@ -12,7 +12,7 @@ import reference
 from matplotlib import cbook
 
 import jaxssp as js
-from jaxssp.readers import sheet
+from jaxssp.readers import unpacking
 
 HEADER = "state,action,next_state,probability,reward\n"
 ROBOT = f"""{HEADER}high,search,high,0.8,5
@@ -55,15 +55,6 @@ SAVED = {
     "index": lambda text: pd.read_csv(io.StringIO(text)).to_csv(),
     "minus sign": lambda text: text.replace(",-", ",\u2212"),
 }
-
-
-@pytest.fixture
-def saved(tmp_path):
-    def save(text, encoding="utf-8"):
-        (tmp_path / "t.csv").write_bytes(text.encode(encoding))
-        return tmp_path / "t.csv"
-
-    return save
 
 
 def best_value(mdp, rewards):
@@ -245,7 +236,7 @@ def test_limits_are_checked_before_the_work(saved, monkeypatch):
     rows = [(i, "next", i + 1, 1) for i in range(count)] + [(0, i, i, 1) for i in range(1, count)]
     with pytest.raises(ValueError, match="the limit is"):
         js.read_transitions(pd.DataFrame(rows, columns=HEADER.split(",")[:4]))
-    monkeypatch.setattr(sheet, "MOST_BYTES", 10)
+    monkeypatch.setattr(unpacking, "MOST_BYTES", 10)
     with pytest.raises(ValueError, match="which is the limit"):
         js.read_series(saved(PRICES), "Price")
 

@@ -142,7 +142,7 @@ def _flattened(table: Any, prefix: str = "") -> dict[str, Any]:
             if isinstance(value, dict)
             else {prefix + key: value}
         )
-        for twice in flat.keys() & inner.keys():
-            raise ValueError(f"sweep: {twice!r} is given twice")
+        if twice := flat.keys() & inner.keys():
+            raise ValueError(f"sweep: {min(twice)!r} is given twice")
         flat |= inner
     return flat

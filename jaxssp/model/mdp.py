@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Shaped
 
 from jaxssp.core.checks import check_shape, default_float, is_traced, whole_number
+from jaxssp.core.inputs import plain_array
 from jaxssp.core.settings import Settings, evolve, static
 from jaxssp.model import tables
 from jaxssp.model.labels import Labels, as_labels
@@ -121,7 +122,8 @@ class MDP(Settings):
         if any(mdp.labels is not None for mdp in mdps):
             labels = [mdp._own_labels() for mdp in mdps]
             length = max(len(own.text) for own in labels)
-            padded = (own.padded_to(length, _namespace(own)) for own in labels)
+            moves = max(len(own.moves) for own in labels)
+            padded = (own.padded_to(length, moves, _namespace(own)) for own in labels)
             mdps = [evolve(mdp, labels=own) for mdp, own in zip(mdps, padded, strict=True)]
         widths = tuple(map(max, zip(*(mdp.widths for mdp in mdps), strict=True)))
         depth, _, _, slots = np.max([mdp.probabilities.shape for mdp in mdps], axis=0)
@@ -175,7 +177,8 @@ class MDP(Settings):
             np.where(own & ~added, np.arange(self.shape[1]), -1),
             np.where(added[..., None], -1, np.arange(self.shape[2])),
         )
-        return evolve(self, labels=Labels.of(self.shape, states, actions, *places))
+        labels = Labels.of(self.shape, states, actions, *places)
+        return evolve(self, labels=labels.with_moves_of(self._own_labels()))
 
     def without_labels(self) -> "MDP":
         return evolve(self, labels=None)
@@ -184,7 +187,8 @@ class MDP(Settings):
         """Arrays as a labelled table: `mdp.to_frame(policy=policy, occupancy=q)`.
 
         It has a row for each real pair outside the added states, and the columns `layer`, `state`,
-        `action` and those given, each of which is `[L, S, A]` or `[L, S]`.
+        `action` and those given, each of which is `[L, S, A]`, `[L, S]`, or `[S, A]` for every
+        layer. Where the last two are the same shape, it is `[L, S]`.
         """
         import pandas as pd
 
@@ -199,6 +203,11 @@ class MDP(Settings):
             if name in table:
                 raise ValueError(f"the table has a column {name!r} of its own: use another name")
             array = np.asarray(column)
+            # Whole numbers and text stay as they are, unless some are masked.
+            if array.dtype.kind in "biuf" and np.isnan(unmasked := plain_array(column)).any():
+                array = np.asarray(unmasked)
+            if array.shape == self.shape[1:] != self.shape[:2]:
+                array = np.broadcast_to(array, self.shape)
             if array.shape != self.shape[:2]:
                 check_shape(name, array.shape, self.shape, "L, S, A")
             table[name] = array[place[: array.ndim]]
@@ -219,7 +228,7 @@ class MDP(Settings):
         """
         check_single(self)
         xp = _namespace(self, p)
-        dense = xp.asarray(p, dtype=np.float64 if xp is np else default_float())
+        dense = xp.asarray(plain_array(p), dtype=np.float64 if xp is np else default_float())
         check_shape("p", dense.shape, (*self.shape, self.shape[1]), "L, S, A, S")
         mdp = self._padded_to(self.shape[0], self.probabilities.shape[-1])
         matters = mdp.available & (np.arange(self.shape[0]) < self.shape[0] - 1)[:, None, None]
@@ -233,7 +242,8 @@ class MDP(Settings):
         poison = xp.where(refused.any() | empty.any(), np.nan, 1.0)
         # Masked again, so that a cotangent that overflows off the support cannot spread.
         rows = xp.where(mdp.support, slots / xp.where(sums > 0, sums, 1.0), 0.0)
-        return evolve(mdp, probabilities=poison * rows)
+        labels = None if self.labels is None else self.labels.outdated()
+        return evolve(mdp, probabilities=poison * rows, labels=labels)
 
     def _own_labels(self) -> Labels:
         return Labels.numbered(self.shape) if self.labels is None else self.labels
@@ -299,12 +309,14 @@ def _namespace(*trees: Any) -> Any:
 
 
 def _refuse_transitions(p: np.ndarray, refused: np.ndarray, empty: np.ndarray) -> None:
-    for k, state, action, following in np.argwhere(refused)[:1]:
+    if refused.any():
+        k, state, action, following = np.argwhere(refused)[0]
         value = p[k, state, action, following]
         reason = ", but that move is not in the MDP" if 0 < value < np.inf else ""
         raise ValueError(
             f"layer {k}, state {state}, action {action}: the probability of state {following} is "
             f"{value:g}{reason}"
         )
-    for k, state, action in np.argwhere(empty)[:1]:
+    if empty.any():
+        k, state, action = np.argwhere(empty)[0]
         raise ValueError(f"layer {k}, state {state}, action {action}: the probabilities sum to 0")

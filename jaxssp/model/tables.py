@@ -12,6 +12,7 @@ from jaxtyping import Bool, Float, Int
 from scipy import sparse
 
 from jaxssp.core.checks import check_choice, check_shape, is_traced, whole_number
+from jaxssp.core.inputs import plain_array
 
 # Rows may be typed to three decimals: each entry may be off by this much, up to a limit per row.
 ROUNDING_PER_ENTRY = 5.01e-4
@@ -38,7 +39,11 @@ def host_array(name: str, value: Any) -> Float[np.ndarray, "..."]:
             "the transformation, and give it traced probabilities with mdp.with_transitions(p)"
         )
     try:
-        return np.asarray(value, dtype=np.float64)
+        array = plain_array(value)
+        # NumPy would drop an imaginary part, and count a date's ticks.
+        if array.dtype.kind in "cmM":
+            raise TypeError(f"it holds {array.dtype}")
+        return np.asarray(array, dtype=np.float64)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
 
@@ -64,7 +69,8 @@ def looping_table(transitions: Any, layout: str, available: Any) -> Table:
         if len(sizes) > 1:
             raise ValueError(f"the sparse matrices must have one shape, not {sorted(sizes)}")
         shape = (len(transitions), *sizes.pop())
-        rows = sparse.csr_array(sparse.vstack([sparse.csr_array(m) for m in transitions]))
+        slices = (m if sparse.issparse(m) else host_array("transitions", m) for m in transitions)
+        rows = sparse.csr_array(sparse.vstack([sparse.csr_array(m) for m in slices]))
     elif sparse.issparse(transitions):
         raise ValueError("give a list of sparse matrices: one for each index of the first axis")
     else:
@@ -103,11 +109,13 @@ def checked_table(rows: Any, shape: tuple[int, ...], available: Any, place: str)
     def pair(index: Any) -> str:
         return f"{place}, state {index // shape[1]}, action {index % shape[1]}"
 
-    for i in np.flatnonzero(~(np.isfinite(data) & (data > 0)))[:1]:
+    if (bad := ~(np.isfinite(data) & (data > 0))).any():
+        i = bad.argmax()
         raise ValueError(f"{pair(row[i])}: the probability of state {column[i]} is {data[i]:g}")
     sums = np.bincount(row, data, minlength=mask.size)
     slack = row_tolerance(np.bincount(row, minlength=mask.size))
-    for i in np.flatnonzero(mask.ravel() & (np.abs(sums - 1) > slack))[:1]:
+    if (bad := mask.ravel() & (np.abs(sums - 1) > slack)).any():
+        i = bad.argmax()
         hint = "; mark the action as unavailable if it does not exist" if sums[i] == 0 else ""
         raise ValueError(f"{pair(i)}: the probabilities sum to {sums[i]:g}, not 1{hint}")
     return Table(sparse.csr_array((data / sums[row], (row, column)), shape=entries.shape), mask)
@@ -131,7 +139,8 @@ def start_distribution(start: Any, states: int) -> Float[np.ndarray, " S"]:
         raise ValueError(f"layer 0 has {states} states, so give start: an index or a distribution")
     weights = host_array("start", 0 if start is None else start)
     if weights.ndim == 0:
-        index = whole_number("start", 0 if start is None else start, least=0, most=states - 1)
+        given = np.nan if np.isnan(weights) else start
+        index = whole_number("start", 0 if start is None else given, least=0, most=states - 1)
         return (np.arange(states) == index).astype(np.float64)
     check_shape("start", weights.shape, (states,), "states of layer 0")
     return distribution("start", weights, "state {}")
@@ -141,7 +150,8 @@ def distribution(
     name: str, weights: Float[np.ndarray, " N"], entry: str
 ) -> Float[np.ndarray, " N"]:
     """`weights` renormalised, if they are probabilities. `entry` is the template of an outcome."""
-    for i in np.flatnonzero(~(weights >= 0))[:1]:
+    if (bad := ~(weights >= 0)).any():
+        i = bad.argmax()
         raise ValueError(f"{name}: the probability of {entry.format(i)} is {weights[i]:g}")
     if abs(weights.sum() - 1) > row_tolerance(np.count_nonzero(weights)):
         raise ValueError(f"{name}: the probabilities sum to {weights.sum():g}, not 1")
@@ -161,7 +171,8 @@ def check_layers(tables: Sequence[Table], start: Float[np.ndarray, " S"]) -> Non
             raise ValueError(
                 f"layer {k - 1} leads to {len(reached)} states, but layer {k} has {len(available)}"
             )
-        for state in np.flatnonzero(reached & ~available.any(axis=1))[:1]:
+        if (is_stuck := reached & ~available.any(axis=1)).any():
+            state = is_stuck.argmax()
             raise ValueError(f"layer {k}, state {state} can be reached but has no available action")
         taken = reached.repeat(available.shape[1]).repeat(np.diff(rows.indptr))
         reached = np.bincount(rows.indices[taken], minlength=rows.shape[1]) > 0

@@ -67,7 +67,8 @@ def inventory(
     `order_cost`, and each unit in stock after it `holding_cost`. An episode begins with `start`
     units, and what is left at its end is worth nothing. Rewards are expected over the demand.
     """
-    given = {"prices": prices, "costs": costs}
+    given = {"prices": tables.host_array("prices", prices)}
+    given["costs"] = tables.host_array("costs", costs)
     series = {name: checked_series(name, np.atleast_1d(x)) for name, x in given.items()}
     lengths = [len(series[name]) for name in given if np.ndim(given[name])]
     if len(set(lengths)) > 1:

@@ -20,7 +20,9 @@ from jaxssp.model.task import BatchTask
 from jaxssp.problems.series import check_made_for
 from jaxssp.readers import layering
 from jaxssp.readers.layering import Graph
+from jaxssp.readers.links import Links, read_links
 from jaxssp.readers.sheet import ENCODING, Sheet, Source
+from jaxssp.readers.spelling import misspelling
 
 Indices = Int[np.ndarray, " P"]
 
@@ -34,9 +36,9 @@ def routing(
     destination: str | int,
     hops: int | None = None,
     *,
-    tail: str = "from",
-    head: str = "to",
-    time: str = "time",
+    tail: str | None = None,
+    head: str | None = None,
+    time: str | None = None,
     speed: str | None = None,
     congestion: float = 1.0,
     every: int = 50,
@@ -46,26 +48,46 @@ def routing(
 ) -> tuple[MDP, Adversary]:
     """Travel from `origin` to `destination` in at most `hops` links, which a cycle makes necessary.
 
-    `edges` has a row for each directed link, from the node in column `tail` to that in `head`. The
-    reward is minus the link's time: its `time` column, divided by its `speed` column if that is
-    named, or else `times[episode, row]`. Every `every` episodes each seed draws for each link a
-    factor on that time, uniform from 1 to `congestion`. Links after which the destination is out of
-    reach are left out.
+    The reward is minus each link's time. Links after which the destination is out of reach are left
+    out. A TNTP or GMNS link file needs no column names.
+
+    Args:
+        edges: A file or a DataFrame with a row for each link. A link runs one way, unless a column
+            such as `directed` says otherwise.
+        origin: The first node's label.
+        destination: The last node's label.
+        hops: The most links in a route.
+        tail: The column of the nodes that links leave; by default `from`.
+        head: The column of the nodes that links lead to; by default `to`.
+        time: The column of travel times, or of lengths; by default `time`.
+        speed: A column by which `time` is divided.
+        congestion: Each seed multiplies each row's time by a factor, uniform from 1 to this.
+        every: The number of episodes after which those factors are drawn anew.
+        times: Travel times `[episodes, rows]`, in place of the `time` column.
+        decimal: "." or ",". It is needed only where the numbers do not show which.
+        encoding: The file's encoding.
+
+    Returns:
+        The MDP, whose states are nodes and whose actions are next nodes, and its adversary.
     """
-    measures = [] if times is not None else [time] if speed is None else [time, speed]
-    sheet = Sheet.read(edges, [tail, head, *measures], decimal=decimal, encoding=encoding)
-    durations = _durations(sheet, measures) if times is None else _checked_times(sheet, times)
-    (tails, heads), names = sheet.nodes(tail, head)
+    titles = {"tail": tail, "head": head, "time": time, "speed": speed}
+    roads = read_links(edges, titles, timed=times is None, decimal=decimal, encoding=encoding)
+    sheet, names, tails, heads = roads.sheet, roads.names, roads.tails, roads.heads
+    durations = _checked_times(sheet, times) if roads.times is None else roads.times
     first, last = (_node(sheet, names, node) for node in (origin, destination))
     if first == last:
         raise ValueError(f"the origin and the destination are both {names[first]!r}")
+    _check_spelling(roads, first, last)
 
-    backwards = sparse.csr_array((np.ones(len(tails)), (heads, tails)), (len(names), len(names)))
-    to_go = csgraph.dijkstra(backwards, indices=last, unweighted=True)
-    trip = f"from {names[first]!r} to {names[last]!r}"
+    links = np.flatnonzero((tails != last) & (~roads.is_zone[heads] | (heads == last)))
+    backwards = np.ones(len(links)), (heads[links], tails[links])
+    to_go = csgraph.dijkstra(
+        sparse.csr_array(backwards, (len(names), len(names))), indices=last, unweighted=True
+    )
+    trip = f"from {names[first]!r} to {names[last]!r}" + " outside zones" * int(roads.is_zone.any())
     if np.isinf(to_go[first]):
         raise ValueError(f"{sheet.name} has no route {trip}")
-    links = np.flatnonzero((tails != last) & np.isfinite(to_go[heads]))
+    links = links[np.isfinite(to_go[heads[links]])]
     nodes, state, following, start = np.arange(len(names)), tails[links], heads[links], first
     if hops is not None:
         if whole_number("hops", hops, most=MOST_LAYERS) < to_go[first]:
@@ -89,7 +111,7 @@ def routing(
     except layering.CycleError as cycle:
         raise ValueError(f"{sheet.name} has the cycle {cycle}: give a limit on hops") from None
     taken = laid.pairs >= 0
-    used, place = np.unique(links[laid.pairs[taken]], return_inverse=True)
+    used, place = np.unique(roads.rows[links[laid.pairs[taken]]], return_inverse=True)
     link_at = np.zeros(laid.mdp.shape, np.int32)
     link_at[taken] = place
     return laid.mdp, Traffic(every, congestion, durations[..., used], link_at)
@@ -155,25 +177,31 @@ def _by_hop(
     return links, nodes, state, following
 
 
-def _durations(sheet: Sheet, measures: list[str]) -> Float[np.ndarray, " E"]:
-    time, *speed = sheet.numbers(*measures)
-    for row in np.flatnonzero(time < 0)[:1]:
-        sheet.refuse(row, measures[0], "is negative")
-    for row in np.flatnonzero(np.array(speed) <= 0)[:1]:
-        sheet.refuse(row, measures[1], "must be above 0")
-    return time / speed[0] if speed else time
+def _check_spelling(roads: Links, origin: int, destination: int) -> None:
+    """A misspelt node has no way out or no way in, so its link would be left out."""
+    count = len(roads.names)
+    leaving, entering = (np.bincount(end, minlength=count) for end in (roads.tails, roads.heads))
+    is_loose = (leaving == 0) | (entering == 0)
+    is_loose[[origin, destination]] = False
+    names = np.array(roads.names, object)
+    if slip := misspelling(names[is_loose], list(names[~is_loose])):
+        node = roads.names.index(slip[0])
+        column, ends = ("tail", roads.tails) if leaving[node] else ("head", roads.heads)
+        problem = f"is on no route, and is one slip away from {slip[1]!r}: correct it or remove it"
+        roads.sheet.refuse_any(ends == node, column, problem)
 
 
-def _checked_times(sheet: Sheet, times: Any) -> Float[np.ndarray, "T E"]:
+def _checked_times(sheet: Sheet, times: object) -> Float[np.ndarray, "T E"]:
     array = tables.host_array("times", times)
-    if array.ndim != 2 or not len(array) or array.shape[1] != len(sheet.lines):
-        raise ValueError(f"times must have shape [episodes, {len(sheet.lines)}], not {array.shape}")
-    for episode, row in np.argwhere(~(np.isfinite(array) & (array >= 0)))[:1]:
+    if array.ndim != 2 or not len(array) or array.shape[1] != len(sheet):
+        raise ValueError(f"times must have shape [episodes, {len(sheet)}], not {array.shape}")
+    if (bad := ~(np.isfinite(array) & (array >= 0))).any():
+        episode, row = np.unravel_index(bad.argmax(), bad.shape)
         raise ValueError(f"times[{episode}, {row}] is {array[episode, row]:g}, which is no time")
     return array
 
 
-def _node(sheet: Sheet, names: list[str], node: Any) -> int:
+def _node(sheet: Sheet, names: list[str], node: object) -> int:
     if (label := as_label(node)) not in names:
         raise ValueError(f"{sheet.name} has no node {label!r}; {suggestion(label, names):.200}")
     return names.index(label)

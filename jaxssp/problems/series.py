@@ -84,7 +84,8 @@ def checked_series(name: str, values: Any) -> Float[np.ndarray, " N"]:
     series = tables.host_array(name, values)
     if series.ndim != 1:
         raise ValueError(f"{name} must be one series of numbers, not of shape {series.shape}")
-    for i in np.flatnonzero(~np.isfinite(series))[:1]:
+    if (bad := ~np.isfinite(series)).any():
+        i = bad.argmax()
         raise ValueError(
             f"{name}[{i}] is {series[i]:g}: fill or drop the gaps, as read_series(missing=...) does"
         )

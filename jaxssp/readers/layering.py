@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from scipy import sparse
 from scipy.sparse import csgraph
 
 from jaxssp.core.checks import whole_number
 from jaxssp.core.settings import evolve
 from jaxssp.model import tables
-from jaxssp.model.labels import Labels
+from jaxssp.model.labels import EVERY_LAYER, Labels
 from jaxssp.model.mdp import MDP, MOST_LAYERS
 
 MOST_NAMED_IN_CYCLE = 12
@@ -45,9 +45,30 @@ class Laid(NamedTuple):
         """A number for each of the graph's pairs as an array, which is 0 elsewhere."""
         return np.append(values, 0.0)[np.broadcast_to(self.pairs, self.mdp.shape)]
 
+    def with_moves(self, graph: Graph) -> MDP:
+        """The MDP, whose labels then tell where each pair leads."""
+        assert self.mdp.labels is not None
+        *layer, state, action = taken = np.nonzero(self.pairs >= 0)
+        moves = graph.moves[self.pairs[taken]].tocoo()
+        layer = layer[0] if layer else np.full_like(state, EVERY_LAYER)
+        pairs = [axis[moves.row] for axis in (layer, state, action)]
+        ends = ~np.isin(moves.col, graph.state)
+        table = np.stack([*pairs, 1 + moves.col, ends], axis=1, dtype=np.int32)
+        return evolve(self.mdp, labels=self.mdp.labels._replace(moves=table, chances=moves.data))
+
 
 class CycleError(ValueError):
     """The message is the cycle."""
+
+
+def with_endings(
+    following: Int[np.ndarray, " M"], ends: Bool[np.ndarray, " M"], names: list[str]
+) -> tuple[Int[np.ndarray, " M"], list[str]]:
+    """Moves that end the episode lead to a terminal state with the name of their next state."""
+    ended, place = np.unique(following[ends], return_inverse=True)
+    following = following.copy()
+    following[ends] = len(names) + place
+    return following, [*names, *(names[i] for i in ended)]
 
 
 def unrolled(graph: Graph, horizon: int, start: Float[np.ndarray, " N"]) -> Laid:
@@ -151,7 +172,8 @@ def longest_paths(graph: Graph, start: int) -> Int[np.ndarray, " N"]:
 def check_acyclic(graph: Graph, links: Any, among: Int[np.ndarray, " M"]) -> None:
     _, component = csgraph.connected_components(links, connection="strong")
     loops = (np.bincount(component)[component] > 1) | (links.diagonal() > 0)
-    for first in among[loops[among]][:1]:
+    if loops[among].any():
+        first = among[loops[among].argmax()]
         nearest, before = csgraph.breadth_first_order(links, first)
         leads_back = links[:, [first]].toarray()[:, 0] > 0
         cycle = [first, nearest[leads_back[nearest]][0]]

@@ -31,6 +31,10 @@ def is_missing(cells: Sequence[str]) -> Bool[np.ndarray, " N"]:
     return np.array([cell.lower() in MISSING for cell in cells], bool)
 
 
+def is_numeral(cell: str) -> bool:
+    return not all(np.isnan(_value(cell, mark)) for mark in ".,")
+
+
 def read_numerals(cells: Sequence[str], mark: str) -> Float[np.ndarray, " N"]:
     """The value of each cell if `mark` is the decimal mark; NaN where it is then no number."""
     return np.array([_value(cell, mark) for cell in cells], float)

@@ -1,88 +1,124 @@
-"""Named columns of a CSV file or a DataFrame, with the line that each row came from."""
+"""Named columns of a file or a DataFrame, with the line that each row came from."""
 
-import csv
 import dataclasses
 import itertools
 import os
-import re
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NoReturn, Self, TypeAlias
+from typing import NoReturn, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Int, Shaped
+from jaxtyping import Bool, Float, Int, Shaped
 
-from jaxssp.core.checks import check_choice, suggestion
+from jaxssp.core.checks import check_choice
 from jaxssp.model.labels import as_label, as_labels
+from jaxssp.readers import headers
+from jaxssp.readers.delimited import Cells, read_delimited
+from jaxssp.readers.headers import Titles
 from jaxssp.readers.numerals import is_missing, read_numerals
+from jaxssp.readers.tntp import is_tntp, read_tntp
+from jaxssp.readers.unpacking import open_text
 
 Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
 ENCODING = "utf-8-sig"
-DELIMITERS = ",;\t|"
 MOST_TITLE_LINES = 100
-MOST_BYTES = 2**29
 MOST_LISTED = 10
+FLAGS = {
+    **dict.fromkeys(("0", "0.0", "0,0", "false", "f", "no", "n"), 0),
+    **dict.fromkeys(("1", "1.0", "1,0", "true", "t", "yes", "y"), 1),
+}
 
 
 @dataclasses.dataclass(frozen=True)
 class Sheet:
     name: str
-    # Each row's line in the file, or its index in the DataFrame.
-    lines: Any
-    columns: dict[str, Shaped[np.ndarray, " N"]]
-    # The first cell of each row of a file, whichever column that is.
-    keys: Sequence[str]
-    # None for a DataFrame.
-    delimiter: str | None
+    cells: Cells
+    # The index of each column that the reader wants, by the reader's name for it.
+    places: dict[str, int]
     decimal: str | None
 
     @classmethod
     def read(
         cls,
         source: Source,
-        required: Sequence[str],
-        optional: Sequence[str] = (),
+        required: Titles,
+        optional: Titles,
         *,
-        decimal: str | None = None,
-        encoding: str = ENCODING,
+        decimal: str | None,
+        encoding: str,
+        first_table: bool = False,
     ) -> Self:
+        """With `first_table`, a second table in the file is left out, and otherwise refused."""
         if decimal is not None:
             check_choice("decimal", decimal, (".", ","))
         if isinstance(source, pd.DataFrame):
-            name, lines, keys, delimiter = "the DataFrame", source.index, (), None
-            places = _places(name, as_labels(source.columns), required, optional)
-            columns = {column: source.iloc[:, i].to_numpy() for column, i in places.items()}
+            name, cells = "the DataFrame", _frame_cells(source)
         elif isinstance(source, str | os.PathLike):
             name = os.fspath(source)
-            delimiter, header, lines, cells = _read_file(name, required, encoding)
-            places, keys = _places(name, header, required, optional), cells[:: len(header)]
-            columns = {c: np.array(cells[i :: len(header)], object) for c, i in places.items()}
+            cells = _file_cells(name, required, encoding)
         else:
             raise TypeError(f"give the path of a CSV file or a DataFrame, not {source!r:.60}")
-        if not len(lines):
+        places = headers.places(name, cells.header, required, optional)
+        if not len(cells.lines):
             raise ValueError(f"{name} has no rows below its header")
-        return cls(name, lines, columns, keys, delimiter, decimal)
+        if cells.next_table is not None:
+            found = f"{name}, line {cells.next_table} begins a second table"
+            if not first_table:
+                raise ValueError(f"{found}: join the two, or remove one")
+            warnings.warn(f"{found}, which is not read", stacklevel=3)
+        return cls(name, cells, places, decimal)
 
-    def where(self, rows: Any) -> str:
+    @property
+    def columns(self) -> dict[str, Shaped[np.ndarray, " N"]]:
+        return {column: self.cells.columns[i] for column, i in self.places.items()}
+
+    def __len__(self) -> int:
+        return len(self.cells.lines)
+
+    def title(self, column: str) -> str:
+        """What the table calls a column."""
+        return self.cells.header[self.places[column]] or column
+
+    def rows(self, kept: slice | Bool[np.ndarray, " N"]) -> Self:
+        columns, lines = [cells[kept] for cells in self.cells.columns], self.cells.lines[kept]
+        return dataclasses.replace(self, cells=self.cells._replace(columns=columns, lines=lines))
+
+    def naming(self, column: str, place: int) -> Self:
+        """With one more column among those that are wanted."""
+        return dataclasses.replace(self, places={column: place} | self.places)
+
+    def spare(self, *titles: str) -> list[int]:
+        """The columns that are not wanted: those with these titles, or else all."""
+        chosen, taken = set(map(headers.plain, titles)), set(self.places.values())
+        return [
+            i
+            for i, title in enumerate(self.cells.header)
+            if i not in taken and (not titles or headers.plain(title) in chosen)
+        ]
+
+    def where(self, rows: int | Int[np.ndarray, " M"]) -> str:
         """Such as "prices.csv, lines 2, 7"."""
         rows = np.atleast_1d(rows)
-        unit = ("row" if self.delimiter is None else "line") + "s" * (len(rows) > 1)
+        unit = ("row" if self.cells.delimiter is None else "line") + "s" * (len(rows) > 1)
         more = f" and {len(rows) - MOST_LISTED:,} more" * (len(rows) > MOST_LISTED)
-        listed = ", ".join(str(self.lines[i]) for i in rows[:MOST_LISTED])
+        listed = ", ".join(map(str, self.cells.lines[rows[:MOST_LISTED]]))
         return f"{self.name}, {unit} {listed}{more}"
 
     def refuse(self, row: int, column: str, problem: str) -> NoReturn:
         """Raise about one cell, and show the rest of its row."""
-        cells = {name: _text(cells[row]) for name, cells in self.columns.items()}
-        rest = ", ".join(f"{name} {cell!r}" for name, cell in cells.items() if name != column)
-        shown = f"{column} {cells[column]!r}" if cells[column] else column
+        cells = {name: cell_text(cells[row]) for name, cells in self.columns.items()}
+        rest = ", ".join(f"{self.title(c)} {cell!r}" for c, cell in cells.items() if c != column)
+        shown = self.title(column) + f" {cells[column]!r}" * bool(cells[column])
         raise ValueError(f"{self.where(row)}{f' ({rest})' if rest else ''}: {shown} {problem}")
+
+    def refuse_any(self, bad: Bool[np.ndarray, " N"], column: str, problem: str) -> None:
+        if bad.any():
+            self.refuse(int(bad.argmax()), column, problem)
 
     def labels(self, *columns: str) -> tuple[Int[np.ndarray, "C N"], list[str]]:
         """Each cell's place among the labels of these columns, and those by first appearance."""
-        parts = [self._distinct(column) for column in columns]
+        parts = [self.distinct(column) for column in columns]
         places: dict[str, int] = {}
         rows = []
         for column, (codes, texts) in zip(columns, parts, strict=True):
@@ -90,7 +126,7 @@ class Sheet:
             if "" in places:
                 hint = "; pandas keeps labels such as NA with keep_default_na=False"
                 blank = int(np.argmax(rows[-1] == places[""]))
-                self.refuse(blank, column, "is blank" + hint * (self.delimiter is None))
+                self.refuse(blank, column, "is blank" + hint * (self.cells.delimiter is None))
         return np.stack(rows), list(places)
 
     def nodes(self, tail: str, head: str) -> tuple[Int[np.ndarray, "2 N"], list[str]]:
@@ -98,7 +134,8 @@ class Sheet:
         codes, names = self.labels(tail, head)
         folded, _ = pd.factorize(np.array([name.casefold() for name in names], object))
         is_loose = ~np.all([np.bincount(end, minlength=len(names)) for end in codes], axis=0)
-        for i in np.flatnonzero(is_loose & (np.bincount(folded)[folded] > 1))[-1:]:
+        if len(doubtful := np.flatnonzero(is_loose & (np.bincount(folded)[folded] > 1))):
+            i = doubtful[-1]
             alike = " and ".join(repr(names[j]) for j in np.flatnonzero(folded == folded[i]))
             where = self.where(np.flatnonzero((codes == i).any(axis=0)))
             warnings.warn(f"{where}: {alike} are read as different labels", stacklevel=2)
@@ -106,9 +143,9 @@ class Sheet:
 
     def numbers(self, *columns: str, gaps: bool = False) -> Float[np.ndarray, "C N"]:
         """Columns of finite numbers with one decimal mark. With `gaps`, a missing one is NaN."""
-        written = {c: self._distinct(c) for c in columns if self.columns[c].dtype.kind not in "iuf"}
+        written = {c: self.distinct(c) for c in columns if self.columns[c].dtype.kind not in "iuf"}
         mark = self.decimal or self._decimal_mark(written)
-        table = np.empty((len(columns), len(self.lines)))
+        table = np.empty((len(columns), len(self)))
         for column, values in zip(columns, table, strict=True):
             if column in written:
                 codes, texts = written[column]
@@ -116,21 +153,32 @@ class Sheet:
             else:
                 values[:] = self.columns[column]
                 missing = np.isnan(values)
-            for row in np.flatnonzero(~np.isfinite(values) & ~(gaps & missing))[:1]:
+            if (bad := ~np.isfinite(values) & ~(gaps & missing)).any():
+                row = int(bad.argmax())
                 known = f" with the decimal mark {mark!r}" * (mark == "," or bool(self.decimal))
                 problem = "is missing" if missing[row] else f"is not a finite number{known}"
                 self.refuse(row, column, problem)
         return table
 
-    def _distinct(self, column: str) -> tuple[Int[np.ndarray, " N"], list[str]]:
+    def flags(self, column: str, default: bool) -> Bool[np.ndarray, " N"]:
+        """A column of true and false. One that is absent or wholly blank is the `default`."""
+        codes, texts = self.distinct(column) if column in self.columns else (0, [""])
+        if not any(texts):
+            return np.full(len(self), default)
+        meanings = np.array([FLAGS.get(text.lower(), -1) for text in texts])[codes]
+        self.refuse_any(meanings < 0, column, "must be true or false, or 1 or 0")
+        return meanings == 1
+
+    def distinct(self, column: str) -> tuple[Int[np.ndarray, " N"], list[str]]:
+        """Each cell's place among the column's different cells, and those as text."""
         codes, cells = pd.factorize(self.columns[column], use_na_sentinel=False)
-        return codes, list(map(_text, cells))
+        return codes, list(map(cell_text, cells))
 
     def _decimal_mark(self, written: dict[str, tuple[np.ndarray, list[str]]]) -> str:
         """That of the first number which can be read in only one way."""
         has_comma = any("," in text for _, texts in written.values() for text in texts)
         # Semicolons separate the cells where points may separate thousands.
-        if not has_comma and self.delimiter != ";":
+        if not has_comma and self.cells.delimiter != ";":
             return "."
         doubt = None
         for column, (codes, texts) in written.items():
@@ -148,56 +196,36 @@ class Sheet:
         return "."
 
 
-def _text(cell: Any) -> str:
+def cell_text(cell: object) -> str:
     if isinstance(cell, str) and cell.isascii():
         return cell.strip()
     return "" if pd.isna(cell) is True else as_label(cell)
 
 
-def _plain(name: str) -> str:
-    """A column's name without what differs between typists: "Next State" is "next_state"."""
-    return re.sub(r"[\s_-]+", "", as_label(name)).casefold()
+def _frame_cells(frame: pd.DataFrame) -> Cells:
+    titles = [title if isinstance(title, tuple) else (title,) for title in frame.columns]
+    below = [" ".join(as_labels(title[1:])) for title in titles]
+    header = headers.told_apart(as_labels(title[0] for title in titles), below)
+    columns = [frame.iloc[:, i].to_numpy() for i in range(len(header))]
+    # An index may hold the dates, unless it merely numbers the rows.
+    for i in reversed(range(frame.index.nlevels)):
+        level = frame.index.get_level_values(i)
+        title = "" if level.name is None else as_label(level.name)
+        is_new = headers.plain(title) not in map(headers.plain, filter(None, header))
+        if is_new and (title or level.dtype.kind not in "iu"):
+            header, columns = [title, *header], [level.to_numpy(), *columns]
+    return Cells(header, columns, frame.index.to_numpy(), None)
 
 
-def _places(
-    name: str, header: list[str], required: Sequence[str], optional: Sequence[str]
-) -> dict[str, int]:
-    places = {}
-    for column in map(str, (*required, *optional)):
-        alike = [i for i, cell in enumerate(header) if _plain(cell) == _plain(column)]
-        found = [i for i in alike if header[i] == column] or alike
-        if len(found) > 1:
-            raise ValueError(f"{name} has {len(found)} columns called {column!r}")
-        if found:
-            places[column] = found[0]
-    others = [cell for i, cell in enumerate(header) if cell and i not in places.values()]
-    for column in map(str, required):
-        if column not in places:
-            seen = f"its columns are {', '.join(map(repr, header))}"[:300]
-            hint = suggestion(column, others)
-            raise ValueError(f"{name} has no column {column!r}; {hint if '?' in hint else seen}")
-    # Leaving out a misspelt optional column would silently change the problem.
-    for column, cell in itertools.product(optional, others):
-        if column not in places and _plain(cell) == f"{column}s":
-            raise ValueError(f"{name} has a column {cell!r}: call it {column!r}, or remove it")
-    return places
-
-
-def _read_file(
-    path: str, required: Sequence[str], encoding: str
-) -> tuple[str, list[str], list[int], list[str]]:
-    """The delimiter, the header, each row's line number, and the rows' cells end to end."""
-    if os.path.getsize(path) > MOST_BYTES:
-        raise ValueError(f"{path} is larger than {MOST_BYTES >> 20} MiB, which is the limit")
+def _file_cells(path: str, required: Titles, encoding: str) -> Cells:
     try:
-        with open(path, encoding=encoding, newline="") as file:
+        with open_text(path, encoding) as file:
             top = list(itertools.islice(file, MOST_TITLE_LINES + 1))
             if any("\0" in line for line in top):
                 raise UnicodeError
-            titles, delimiter, header = _find_header(path, top, required)
-            _places(path, header, required, ())
-            below = itertools.chain(top[titles + 1 :], file)
-            return delimiter, header, *_rows(path, below, titles + 1, delimiter, header)
+            if is_tntp(top):
+                return read_tntp(path, itertools.chain(top, file))
+            return read_delimited(path, top, file, required)
     except UnicodeError:
         raise ValueError(
             f"{path} is not {encoding.removesuffix('-sig').upper()} text: save it as CSV UTF-8, or "
@@ -205,46 +233,3 @@ def _read_file(
         ) from None
     except LookupError:
         raise ValueError(f"there is no encoding called {encoding!r}") from None
-
-
-def _find_header(path: str, top: list[str], required: Sequence[str]) -> tuple[int, str, list[str]]:
-    """The first of the widest lines among those that name the most required columns."""
-    wanted, best, found = {_plain(str(column)) for column in required}, (0, 0), None
-    for (number, line), delimiter in itertools.product(enumerate(top), DELIMITERS):
-        cells = [cell.strip() for cell in next(_reader([line[: 2**16]], delimiter), [])]
-        score = len(wanted.intersection(map(_plain, cells))), sum(map(bool, cells))
-        if score > best:
-            best, found = score, (number, delimiter, cells)
-    if found is None:
-        raise ValueError(f"{path} is empty")
-    # With one column a comma can only be part of a number.
-    return (found[0], "\t", found[2]) if len(found[2]) == 1 else found
-
-
-def _reader(lines: Iterable[str], delimiter: str, strict: bool = False) -> Iterator[list[str]]:
-    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
-
-
-def _rows(
-    path: str, text: Iterable[str], above: int, delimiter: str, header: list[str]
-) -> tuple[list[int], list[str]]:
-    reader: Any = _reader(text, delimiter, strict=True)
-    width, lines, cells, line = len(header), [], [], above + 1
-    named = max(i for i, cell in enumerate(header) if cell) + 1
-    try:
-        for row in reader:
-            # In a lone column an empty line may be a missing value, so it is kept.
-            if width == 1 or "".join(row).strip():
-                if len(row) > named and "".join(row[named:]).strip():
-                    raise ValueError(
-                        f"{path}, line {line} has more cells than the header's {named}: put quotes "
-                        f"around a cell that holds {delimiter!r}"
-                    )
-                cells += row if len(row) == width else (row + [""] * width)[:width]
-                lines.append(line)
-            line = above + reader.line_num + 1
-    except csv.Error as error:
-        raise ValueError(f"{path}, line {line}: {error}; check its quotes") from None
-    while width == 1 and cells and not cells[-1].strip():
-        del cells[-1], lines[-1]
-    return lines, cells

@@ -69,6 +69,7 @@ def test_newest_first(inputs):
             )
         ),
         ("Date", spelt(DAYS, "%d%m%Y")),
+        ("time", [46108 + hour / 24 for hour in range(5)]),
         ("DATE", [36524, 36525, 36528, 36557, 36801]),
         ("TimeStamp", spelt(HOURS, lambda hour: int(hour.timestamp()) * 1000)),
         ("Date", [1999.75, 2000, 2000.25, 2000.5, 2001]),
@@ -107,6 +108,7 @@ def test_a_time_in_several_columns(columns):
         ("at", ["09:00", "10:00", "11:00", "09:00", "10:00"]),
         ("time", [3.5, 1.25, 9, 2, 4.5]),
         ("season", ["FY2024", "FY2025"]),
+        ("time", [34200.5, 57000.25, 34201.5]),
         ("rank", [5, 4, 3, 2, 1]),
         ("", [5, 4, 3, 2, 1]),
         ("Date", ["2026-03-02", "2026-03-02", "2026-03-03", "2026-03-03", "2026-03-04"]),
@@ -187,7 +189,7 @@ def test_clock_changes(form, each, direction):
 
 def test_nights_breaks_weekends_and_short_days_are_no_gaps():
     hours = pd.date_range("2026-11-16", "2026-12-05", freq="h")
-    weekdays = hours[(hours.weekday < 5) & (hours.day != 26)]
+    weekdays = hours[(hours.day_of_week < 5) & (hours.day != 26)]
     trading = weekdays[weekdays.hour.isin([9, 10, 11, 13, 14, 15])]
     trading = trading[(trading.day != 27) | (trading.hour < 11)]
     currency = weekdays[(weekdays.day != 27) | (weekdays.hour < 18)] - pd.Timedelta("2h")
@@ -207,6 +209,7 @@ def test_previous_means_earlier(saved):
 def test_a_header_of_several_rows(inputs, saved):
     assert js.read_series(inputs / "three-header-rows.csv", "Close").tolist() == [10.5, 11.5, 9.5]
     assert js.read_series(saved("day,x\n,EUR/MWh\n1,5\n"), "x").tolist() == [5]
+    assert js.read_series(saved("x,Date\n-,\n5,2026-03-02\n"), "x").tolist() == [5]
     path = saved("Price,Close,Close\nTicker,ABC,XYZ\nDate,,\n2026-03-03,2,4\n2026-03-02,1,3\n")
     for source in (path, pd.read_csv(path, header=[0, 1], index_col=0)):
         assert js.read_series(source, "Close XYZ").tolist() == [3, 4]

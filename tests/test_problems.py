@@ -299,6 +299,8 @@ def test_real_files():
     }
     mdp, adversary = problems.routing(DATA / "lima_links.csv", 102002, 103521, 30, **columns)
     assert mdp.shape == (30, 113, 5)
+    unnamed = problems.routing(DATA / "lima_links.csv", 102002, 103521, 30)[1]
+    np.testing.assert_array_equal(unnamed.times, adversary.times)
     links = pd.read_csv(DATA / "lima_links.csv")
     within = np.full(links[["from_node_id", "to_node_id"]].max().max() + 1, np.inf)
     within[102002] = 0

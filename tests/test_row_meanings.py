@@ -149,13 +149,20 @@ def test_a_misspelt_terminal_label(inputs):
         js.read_transitions(path, terminal=["wrok"])
 
 
+def test_whole_numbers_with_a_point_in_one_column(saved):
+    with pytest.raises(ValueError, match=r"line 2 .*'1\.0' has no rows.*state '1'"):
+        js.read_transitions(saved(f"{HEADER}\n0,x,1.0,1,1\n1,x,2.0,1,1\n"), start=0)
+
+
 def through(labels):
     links = {"state": labels[:-1], "next_state": labels[1:]}
     return pd.DataFrame(links).assign(action="go", probability=1, reward=1)
 
 
 @pytest.mark.filterwarnings("ignore:.*read as different labels")
-@pytest.mark.parametrize("slip", ["room1", "Room 1", "rom 1", "orom 1", "roon 1", "rooom 1"])
+@pytest.mark.parametrize(
+    "slip", ["room1", "Room 1", "\uff52oom 1", "rom 1", "orom 1", "roon 1", "rooom 1"]
+)
 def test_slips_of_the_hand(slip):
     with pytest.raises(ValueError, match=f"'{slip}' has no rows.*'room 1'"):
         js.read_transitions(through(["room 1", "room 2", slip]))
@@ -178,6 +185,7 @@ def test_slips_of_the_hand(slip):
         ["s1", "sT"],
         ["H", "HH", "HHT", "HHTH"],
         ["good", "goal"],
+        ["北京站", "南京站"],
     ],
 )
 def test_labels_that_count_off_are_no_slips(labels):

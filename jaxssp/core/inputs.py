@@ -29,7 +29,7 @@ def plain_array(value: Any) -> np.ndarray | jax.Array:
             return jnp.asarray(rows)
         value = rows
     array = value if isinstance(value, np.memmap) else np.asarray(value)
-    if np.ma.is_masked(value):
+    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         array = np.where(np.ma.getmaskarray(value), np.nan, array)
     if array.dtype == object:
         import pandas as pd  # slow to import, and only here can its NA be

@@ -90,8 +90,9 @@ def _as_text(names: list[str]) -> UInt8[np.ndarray, " N"]:
 def as_label(value: object) -> str:
     """Text without the spaces around it, and with one spelling of each accent."""
     # pandas turns the label 7 into 7.0 in a column that has any float.
-    is_whole = isinstance(value, float | np.floating) and float(value).is_integer()
-    return unicodedata.normalize("NFC", str(int(value) if is_whole else value).strip())
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        value = int(value)
+    return unicodedata.normalize("NFC", str(value).strip())
 
 
 def as_labels(values: Iterable[object]) -> list[str]:

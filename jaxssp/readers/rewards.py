@@ -155,7 +155,7 @@ def _payees(sheet: Sheet, mdp: MDP, keys: list[str]) -> tuple[pd.DataFrame, int]
 
 
 def _groups(
-    sheet: Sheet, keys: list[str], payees: pd.DataFrame, known: pd.MultiIndex
+    sheet: Sheet, keys: list[str], payees: pd.DataFrame, known: pd.Index
 ) -> Int[np.ndarray, " N"]:
     """Each row's place among the `known`; -1 for a move that has probability 0."""
     rows = pd.DataFrame({key: _column(sheet, key, payees) for key in keys})
@@ -187,8 +187,9 @@ def _check_probabilities(sheet: Sheet, payees: pd.DataFrame, group: Int[np.ndarr
         "replaced: give each pair's expected reward",
     )
     if "probability" in sheet.columns:
-        pairs = payees.groupby(["group", "k", "s", "a"])["probability"].sum()
-        actual = np.append(np.asarray(pairs.groupby(level="group").mean()), 0)[group]
+        # A row may serve several pairs, as in every layer.
+        pairs = np.bincount(payees.drop_duplicates(["group", "k", "s", "a"])["group"])
+        actual = np.append(np.bincount(own, chances) / pairs, 0)[group]
         differs = abs(sheet.numbers("probability", "reward")[0] - actual) > tables.ROUNDING_PER_ROW
         fix = "remove the column, and give expected rewards or a next_state"
         sheet.refuse_any(differs, "probability", f"is not the MDP's: {fix}")
@@ -210,5 +211,5 @@ def _whole_numbers(sheet: Sheet, column: str) -> Int[np.ndarray, " N"]:
     return values.astype(int)
 
 
-def _named(keys: list[str], known: pd.MultiIndex, group: int) -> str:
+def _named(keys: list[str], known: pd.Index, group: int) -> str:
     return ", ".join(f"{key} {str(known.get_level_values(key)[group])!r}" for key in keys)

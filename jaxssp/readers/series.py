@@ -6,8 +6,9 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxssp.core.checks import check_choice
-from jaxssp.readers.numerals import is_missing, is_numeral
-from jaxssp.readers.sheet import ENCODING, Sheet, Source, cell_text
+from jaxssp.readers.dates import DATE
+from jaxssp.readers.numerals import is_numeral
+from jaxssp.readers.sheet import ENCODING, Sheet, Source
 from jaxssp.readers.timeline import SKIPPED, rows_in_time_order
 from jaxssp.readers.timestamps import find_timestamps
 
@@ -48,10 +49,10 @@ def read_series(
     column = str(column)
     wanted = {column: [column]}
     sheet = Sheet.read(path, wanted, {}, decimal=decimal, encoding=encoding, first_table=True)
-    has_keys = sheet.cells.delimiter is not None and sheet.places[column] > 0
-    sheet = _below_header(sheet, column) if has_keys else sheet
+    is_file = sheet.cells.delimiter is not None
+    sheet = _below_header(sheet, column) if is_file else sheet
     (values,) = sheet.numbers(column, gaps=True)
-    if has_keys:
+    if is_file and sheet.places[column] > 0:
         _refuse_notes(sheet)
     if np.isnan(values).all():
         raise ValueError(f"{sheet.name}: the column {column!r} has no numbers")
@@ -70,11 +71,14 @@ def read_series(
 
 def _below_header(sheet: Sheet, column: str) -> Sheet:
     """Without the header's further rows, such as tickers or units, above dated or numbered rows."""
-    keys = map(cell_text, sheet.cells.columns[0][: MOST_HEADER_ROWS + 1])
+    columns = sheet.cells.columns
+    dated = (i for i in sheet.spare() if DATE.search(columns[i][-1][:100]))
+    place = next(dated, 0 if sheet.places[column] else None)
+    keys = () if place is None else columns[place][: MOST_HEADER_ROWS + 1]
     for row, (key, cell) in enumerate(zip(keys, sheet.columns[column], strict=False)):
         if any(map(str.isdigit, key)):
             return sheet.rows(slice(row, None))
-        if is_numeral(cell.strip()) or (not key and is_missing([cell.strip()])[0]):
+        if is_numeral(cell.strip()):
             break
     return sheet
 

@@ -2,14 +2,18 @@
 
 import collections
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 
 # Longer labels are not typed by hand.
 LONGEST_TYPED = 80
 
 _NUMBER = re.compile(r"-?\d+")
-# The A of "A", "room A" or "roomA" counts things off, as a number does.
-_LONE_LETTER = re.compile(r"(?<![^\W\d_])[^\W\d_](?![^\W\d_])|(?<=[a-z])[A-Z](?![A-Za-z])")
+# The A of "A", "room A" or "roomA" counts things off, as a number does. So may any character of
+# Chinese, Japanese or Korean, in which one is a word or a syllable.
+_LONE_LETTER = re.compile(
+    r"(?<![^\W\d_])[^\W\d_](?![^\W\d_])|(?<=[a-z])[A-Z](?![A-Za-z])|[\u3040-\ud7af]"
+)
 
 
 def is_one_slip(a: str, b: str) -> bool:
@@ -36,13 +40,19 @@ def _near_pairs(suspects: Iterable[str], labels: Sequence[str]) -> Iterator[tupl
         for shortening in _shortenings(suspect):
             by_shortening[shortening].append(suspect)
     for label in labels if numberings else ():
-        if _numbers(label) in numberings and _is_typed(label):
+        if _numbers(label) in numberings and len(label) <= LONGEST_TYPED:
             near = {s for short in _shortenings(label) for s in by_shortening.get(short, ())}
             yield from ((s, label) for s in sorted(near) if _is_mistyped(s, label))
 
 
 def _is_typed(label: str) -> bool:
-    return 1 < len(label) <= LONGEST_TYPED and any(map(str.isalpha, label))
+    is_word = len(label) > 1 and any(map(str.isalpha, label))
+    return len(label) <= LONGEST_TYPED and (is_word or not label.isascii())
+
+
+def _folded(label: str) -> str:
+    """Without letter case, or full-width forms."""
+    return unicodedata.normalize("NFKC", label).casefold()
 
 
 def _numbers(label: str) -> tuple[int, ...]:
@@ -50,12 +60,12 @@ def _numbers(label: str) -> tuple[int, ...]:
 
 
 def _shortenings(label: str) -> set[str]:
-    folded = label.casefold()
+    folded = _folded(label)
     return {folded[:i] + folded[i + 1 :] for i in range(len(folded) + 1)}
 
 
 def _is_mistyped(a: str, b: str) -> bool:
-    if a.casefold() == b.casefold():
+    if _folded(a) == _folded(b):
         return a != b
     counts_off = _numbers(a) != _numbers(b) or _LONE_LETTER.sub("", a) == _LONE_LETTER.sub("", b)
-    return not counts_off and max(len(a), len(b)) > 2 and is_one_slip(a.casefold(), b.casefold())
+    return not counts_off and max(len(a), len(b)) > 2 and is_one_slip(_folded(a), _folded(b))

@@ -96,7 +96,7 @@ def _in_days(sheet: Sheet, rows: Rows, clock: Seconds, repeats: Bool[np.ndarray,
     if usual % 24 == 0 and (odd := counts[1:-1] != usual).any():
         day = 1 + odd.argmax()
         problem = f"has {counts[day]} rows, and other days {usual}: add the times, or {AS_THEY_ARE}"
-        sheet.refuse(rows[firsts[day]], WHEN, problem)
+        sheet.refuse(int(rows[firsts[day]]), WHEN, problem)
     return rows
 
 
@@ -105,9 +105,9 @@ def _check_one_step(sheet: Sheet, rows: Rows, clock: Seconds, step: float) -> No
     day = clock // DAY
     inner = np.flatnonzero(np.diff(day) == 0)
     days = pd.Series(np.diff(clock)[inner]).groupby(day[inner]).agg(["min", "max", "size"])
-    other = days[(days["min"] == days["max"]) & (days["min"] != step) & (days["size"] >= 11)]
+    other = days.loc[(days["min"] == days["max"]) & (days["min"] != step) & (days["size"] >= 11)]
     if len(other) and step >= FINEST_STEP:
-        own = np.asarray(other["min"])[0]
+        own = other["min"].iloc[0]
         problem = f"begins a day with steps of {own / 60:g} minutes, where most are {step / 60:g}"
         fix = f"resample the series, or {AS_THEY_ARE}"
         sheet.refuse(rows[np.argmax(day == other.index[0])], WHEN, f"{problem}: {fix}")

@@ -106,15 +106,17 @@ def _separate_clock(sheet: Sheet) -> Float[np.ndarray, " N"]:
 def _serial_dates(sheet: Sheet, place: int) -> Float[np.ndarray, " N"] | None:
     """Numbers under a title such as "date": Unix time, a spreadsheet's days, or any other count."""
     is_titled = _has_date_title(sheet, place)
-    is_time = place == 0 and plain(sheet.cells.header[place]) == "time"
-    if not _mostly(sheet, place, f"{_NUMBER.pattern}$" if is_titled else r"\d{10}"):
-        return None
-    if not (is_titled or is_time):
+    may_be = is_titled or (place == 0 and plain(sheet.cells.header[0]) == "time")
+    form = _NUMBER.pattern if is_titled else r"(?:\d{10}(?:\d{3}){0,3}|[2-7]\d{4})(?:[.,]\d+)?"
+    if not (may_be and _mostly(sheet, place, f"{form}$")):
         return None
     numbers = _numbers(sheet, place)
     sheet.refuse_any(np.isnan(numbers), WHEN, f"is not a date like the others: {AS_THEY_ARE}")
     typical = np.median(numbers)
     if 2e4 < typical < 8e4:
+        # Under "time" they may be seconds since midnight, which leap when they start over.
+        if not is_titled and (np.abs(np.diff(numbers)) > 3650).any():
+            return None
         return ((numbers - _EXCEL_DAYS_TO_1970) * DAY).round()
     for unit in (1, 1e3, 1e6, 1e9):
         if 1e8 < typical / unit < 1e10:

@@ -1,5 +1,6 @@
 """A table with a row for each state, action and next state."""
 
+import re
 from collections.abc import Iterable, Mapping
 
 import numpy as np
@@ -24,6 +25,8 @@ ENDINGS = ("terminated", "terminal", "is_done", "is_terminated", "is_terminal", 
 STAGES = ("layer", "stage", "step", "time_step", "period", "epoch", "episode", "idoutcome")
 # Up to this many actions have one index each, even if no state has more than a few of them.
 FEW_ACTIONS = 16
+
+_ZERO_FRACTION = re.compile(r"(?<=\d)\.0+$")
 
 
 def read_transitions(
@@ -145,11 +148,12 @@ def _check_loose_labels(
             sheet.refuse_any(unlisted, "next_state", problem)
         return
     fix = "correct it, or list the labels that end an episode with terminal="
-    if slip := misspelling((names[i] for i in np.unique(following[is_dead_end])), names[:acting]):
-        problem = f"has no rows, and is one slip away from the state {slip[1]!r}: {fix}"
-        sheet.refuse_any(following == names.index(slip[0]), "next_state", problem)
     entered = np.unique(following)
     cut_off = [names[i] for i in np.setdiff1d(state, entered)]
+    dead_ends = [names[i] for i in np.unique(following[is_dead_end])]
+    if slip := misspelling(dead_ends, names[:acting]) or _same_number(dead_ends, cut_off):
+        problem = f"has no rows, and is one slip away from the state {slip[1]!r}: {fix}"
+        sheet.refuse_any(following == names.index(slip[0]), "next_state", problem)
     # Without a start, the one state with no way in is the start.
     if start is None or (first := as_label(start)) not in names:
         return
@@ -157,6 +161,13 @@ def _check_loose_labels(
     if slip := misspelling(suspects, [first, *(names[i] for i in entered)]):
         problem = f"has no way into it, and is one slip away from {slip[1]!r}: {fix}"
         sheet.refuse_any(state == names.index(slip[0]), "state", problem)
+
+
+def _same_number(suspects: list[str], labels: list[str]) -> tuple[str, str] | None:
+    """A program may write 7 in one column and 7.0 in the other."""
+    whole = {_ZERO_FRACTION.sub("", label): label for label in labels}
+    pairs = ((suspect, whole.get(_ZERO_FRACTION.sub("", suspect))) for suspect in suspects)
+    return next(((suspect, label) for suspect, label in pairs if label), None)
 
 
 def _graph_of(

@@ -146,6 +146,20 @@ def test_doubtful_dates_are_refused_unless_the_file_orders_them(saved, stamps, m
     assert js.read_series(path, "x", order="file").tolist() == [*range(len(stamps))]
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Country,Year,x\nPeru,2026,2\nPeru,2025,1",
+        "Series,Year,Period,x\nA,2026,M02,2\nA,2026,M01,1",
+        "Symbol,TradeDate,x\nA,20260303,2\nA,20260302,1",
+        ",day,x\n0,2,2\n1,1,1",
+        "open_time,x\n1774573200000,2\n1774569600000,1",
+    ],
+)
+def test_dates_in_other_places(saved, text):
+    assert js.read_series(saved(text), "x").tolist() == [1, 2]
+
+
 def test_periods_that_are_not_read_must_not_fall():
     with pytest.raises(ValueError, match=r"row 1 .*'FY2025' has an earlier year"):
         js.read_series(table(["FY2026", "FY2025"]), "x")

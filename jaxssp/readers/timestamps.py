@@ -18,7 +18,9 @@ WHEN = "the date"
 AS_THEY_ARE = "give order='file' to keep the rows as they are"
 SAMPLED_ROWS = 25
 
-_DATE_TITLE = re.compile(r"(?:^|[\W_])(?:date|datum|fecha|date.?time|time.?stamp|unix)(?:$|[\W_])")
+_DATE_TITLE = re.compile(
+    r"(?:^|[\W_])(?:date|datum|fecha|date.?time|time.?stamp|ts|unix)(?:$|[\W_])"
+)
 _COUNT_TITLES = {"t", "time", "step", "hour", "day", "week", "month", "quarter", "year", "period"}
 _NUMBER = re.compile(r"-?\d+(?:[.,]\d+)?")
 _EXCEL_DAYS_TO_1970 = 25_569
@@ -43,14 +45,16 @@ def find_timestamps(sheet: Sheet) -> Timestamps | None:
             return _on_calendar(dated, _texts(sheet, place))
         if (seconds := _serial_dates(dated, place)) is not None:
             return Timestamps(dated, seconds, seconds, True)
-    parts = [sheet.spare("year"), sheet.spare("month", "quarter"), sheet.spare("day")]
-    if parts[0] and parts[1] and _mostly(sheet, parts[0][0], f"{YEAR}$"):
+    years = [place for place in sheet.spare("year") if _mostly(sheet, place, f"{YEAR}$")]
+    periods = [place for place in sheet.spare("period") if _mostly(sheet, place, r"[mq]\d")]
+    parts = [years, sheet.spare("month") + sheet.spare("quarter") + periods, sheet.spare("day")]
+    if years and parts[1]:
         joined = zip(*(_texts(sheet, part[0]) for part in parts if part), strict=True)
-        return _on_calendar(sheet.naming(WHEN, parts[0][0]), list(map(" ".join, joined)))
-    if 0 not in spare:
-        return None
-    _check_years_rise(sheet.naming(WHEN, 0))
-    return _counts(sheet.naming(WHEN, 0))
+        return _on_calendar(sheet.naming(WHEN, years[0]), list(map(" ".join, joined)))
+    counts = (
+        _counts(sheet.naming(WHEN, i), i) for i in years + spare if i in years or _leads(sheet, i)
+    )
+    return next(filter(None, counts), None)
 
 
 def _holds_dates(sheet: Sheet, place: int) -> bool:
@@ -63,9 +67,9 @@ def _holds_dates(sheet: Sheet, place: int) -> bool:
     day = rf"{YEAR}{month}[0-3]\d(?:[0-2]\d(?:[0-5]\d){{0,2}})?$"
     if is_titled:
         return _mostly(sheet, place, rf"{day}|\d{{6}}$|\d{{3,4}}{YEAR}$|\d\d\.{YEAR}$", 1)
-    if place == 0 and title in {"", *_COUNT_TITLES}:
+    if title in _COUNT_TITLES or (place == 0 and not title):
         return _mostly(sheet, place, rf"{day}|{YEAR}{month}$|\d\d\.{YEAR}$", 1)
-    return place == 0 and _mostly(sheet, place, day, 1)
+    return _mostly(sheet, place, day, 1)
 
 
 def _on_calendar(sheet: Sheet, texts: Sequence[str]) -> Timestamps:
@@ -106,7 +110,9 @@ def _separate_clock(sheet: Sheet) -> Float[np.ndarray, " N"]:
 def _serial_dates(sheet: Sheet, place: int) -> Float[np.ndarray, " N"] | None:
     """Numbers under a title such as "date": Unix time, a spreadsheet's days, or any other count."""
     is_titled = _has_date_title(sheet, place)
-    may_be = is_titled or (place == 0 and plain(sheet.cells.header[0]) == "time")
+    may_be = is_titled or (
+        _leads(sheet, place) and plain(sheet.cells.header[place]).endswith("time")
+    )
     form = _NUMBER.pattern if is_titled else r"(?:\d{10}(?:\d{3}){0,3}|[2-7]\d{4})(?:[.,]\d+)?"
     if not (may_be and _mostly(sheet, place, f"{form}$")):
         return None
@@ -124,28 +130,32 @@ def _serial_dates(sheet: Sheet, place: int) -> Float[np.ndarray, " N"] | None:
     return np.unique(numbers, return_inverse=True)[1] * float(DAY)
 
 
-def _check_years_rise(sheet: Sheet) -> None:
+def _counts(sheet: Sheet, place: int) -> Timestamps | None:
+    title = plain(sheet.cells.header[place])
+    is_years = title in ("", "year") and _mostly(sheet, place, f"{YEAR}$", 1)
+    if _mostly(sheet, place, dates.CLOCK.pattern, 1):
+        counts = dates.split_clock(_texts(sheet, place))[1][0]
+    elif (title in _COUNT_TITLES or is_years) and _mostly(sheet, place, f"{_NUMBER.pattern}$"):
+        counts = _numbers(sheet, place) * (DAY if is_years else 1)
+    else:
+        _check_years_rise(sheet, place)
+        return None
+    sheet.refuse_any(np.isnan(counts), WHEN, f"is not a time like the others: {AS_THEY_ARE}")
+    return Timestamps(sheet, counts, counts, is_years)
+
+
+def _check_years_rise(sheet: Sheet, place: int) -> None:
     """Periods such as "FY2026" or "2025/26" are not read, but must not pass newest first."""
     year = rf"(?<![\d.,])({YEAR})(?!\d)"
-    if _mostly(sheet, 0, f".*{year}", 1) and not _mostly(sheet, 0, f"{_NUMBER.pattern}$"):
-        years = pd.Series(_texts(sheet, 0)).str.extract(year)[0].astype(float)
+    if _mostly(sheet, place, f".*{year}", 1) and not _mostly(sheet, place, f"{_NUMBER.pattern}$"):
+        years = pd.Series(_texts(sheet, place)).str.extract(year)[0].astype(float)
         problem = f"has an earlier year than the row above: write it as a date, or {AS_THEY_ARE}"
         sheet.refuse_any(np.asarray(years.diff() < 0), WHEN, problem)
 
 
-def _counts(sheet: Sheet) -> Timestamps | None:
-    title = plain(sheet.cells.header[0])
-    if _mostly(sheet, 0, dates.CLOCK.pattern, 1):
-        counts = dates.split_clock(_texts(sheet, 0))[1][0]
-    elif title in _COUNT_TITLES or (not title and _mostly(sheet, 0, f"{YEAR}$", 1)):
-        counts = _numbers(sheet, 0)
-    else:
-        return None
-    if np.isnan(counts).any():
-        return None
-    is_years = title in ("", "year") and _mostly(sheet, 0, f"{YEAR}$", 1)
-    counts = counts * DAY if is_years else counts
-    return Timestamps(sheet, counts, counts, is_years)
+def _leads(sheet: Sheet, place: int) -> bool:
+    """Whether this is the first column, or follows the untitled row numbers that pandas writes."""
+    return place == 0 or (place == 1 and not sheet.cells.header[0])
 
 
 def _has_date_title(sheet: Sheet, place: int) -> bool:

@@ -15,7 +15,7 @@ def results_of(regret, learners=("A", "B"), knows=None, sweep=None):
         "episode": 10 * np.arange(1, regret.shape[-1] + 1),
         "knows_transitions": ("learner", knows or [True] * len(learners)),
     }
-    attributes = {"episodes": 10 * regret.shape[-1], "precision": "float32"}
+    attributes = {"episodes": 10 * regret.shape[-1], "precision": "float32", "bounds": [0, 1]}
     variables = {"regret": (dims, regret), "reward": (dims, 100 - regret)}
     return xr.Dataset(variables, coordinates, attributes)
 

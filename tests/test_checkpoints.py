@@ -1,5 +1,6 @@
 import errno
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -14,7 +15,7 @@ from test_simulate import Dice, Echo
 
 import jaxssp as js
 from jaxssp.adversaries import Replay, Switching
-from jaxssp.runner import blocks, checkpoint, schedule, sizing
+from jaxssp.runner import blocks, checkpoint, record, schedule, sizing
 
 MDP = problem("masked")
 
@@ -84,10 +85,13 @@ def test_ctrl_c_loses_nothing_and_the_resumed_run_is_bit_identical(limit, played
 def test_another_version_keeps_finished_runs_and_restarts_the_others(played, tmp_path, monkeypatch):
     straight = mixed()
     interrupted(played, 300, mixed, tmp_path)
-    monkeypatch.setattr(checkpoint, "__version__", "99")
+    monkeypatch.setattr(record, "__version__", "99")
     played.total = 0
-    with pytest.warns(UserWarning, match="3 unfinished runs .* restart from their seeds"):
-        assert mixed(checkpoint=tmp_path).identical(straight)
+    with (
+        pytest.warns(UserWarning, match="3 unfinished runs .* restart from their seeds"),
+        pytest.warns(UserWarning, match="compared by their source"),
+    ):
+        assert mixed(checkpoint=tmp_path).equals(straight)
     assert played.total == (2 * 7 - 4) * 60
 
 
@@ -128,8 +132,8 @@ def test_a_different_experiment_is_refused_and_left_untouched(tmp_path):
     for change, message in [
         ({"mdp": moved}, "mdp.transitions"),
         ({"learners": learner_class(1)(0.2)}, r"learners.Mine.eta was 0.1 and is 0.2"),
-        ({"learners": learner_class(2)()}, "learners.Mine.source"),
-        ({"learners": Mine()}, "learners.Mine.source"),
+        ({"learners": learner_class(2)()}, "what learner 'Mine' computes"),
+        ({"learners": Mine()}, "what learner 'Mine' computes"),
         ({"adversary": Replay(rewards[::-1])}, "adversary.table"),
         ({"episodes": 8}, "episodes was 9 and is 8"),
         ({"seeds": [1, 0]}, r"seeds was \[0, 1\] and is \[1, 0\]"),
@@ -159,12 +163,42 @@ def test_a_different_experiment_is_refused_and_left_untouched(tmp_path):
         ),
         ({"header": np.array([object()])}, "damaged"),  # never unpickled
         ({}, "damaged"),
+        ({"header": np.frombuffer(b'{"format_version": 1}', np.uint8)}, "damaged"),
     ],
 )
 def test_newer_and_damaged_files_are_refused(arrays, message, tmp_path):
     np.savez(tmp_path / "running-0.checkpoint.npz", **arrays)
     with pytest.raises(ValueError, match=message):
         js.simulate(MDP, js.Uniform(), Switching(2), episodes=3, checkpoint=tmp_path)
+
+
+def test_any_damage_is_named_or_harmless(tmp_path):
+    def call():
+        # Tables so long that reading one's start does not reach its checksum.
+        options = {"episodes": 600, "record": 600, "seeds": 2, "checkpoint": tmp_path}
+        return js.simulate(MDP, js.Uniform(), Switching(2), **options)
+
+    whole = call()
+    path = next(tmp_path.glob("finished-*"))
+    good = path.read_bytes()
+    starts = [found.start() for found in re.finditer(b"PK\x03\x04", good)]
+    # The archive's and the arrays' headers, and a sample of the rest.
+    places = {*range(good.index(b"PK\x01\x02"), len(good)), *range(0, len(good), 199)}
+    places |= {start + i for start in starts for i in range(140)}
+    variants = [good[:length] for length in range(0, len(good), 499)]
+    variants += [good[:i] + bytes([good[i] ^ 1 << i % 8]) + good[i + 1 :] for i in sorted(places)]
+    variants.append(good.replace(b"(2, 600)", b"(2,   1)"))
+    expected = checkpoint._Saved.read(path)
+    for variant in variants:
+        path.write_bytes(variant)
+        try:
+            np.testing.assert_equal(checkpoint._Saved.read(path), expected)
+        except ValueError as error:
+            assert str(error).startswith(f"{path} is damaged")
+    with pytest.raises(ValueError, match=r"is damaged .* delete it"):
+        call()
+    path.unlink()
+    assert call().identical(whole)
 
 
 LONG_RUN = """

@@ -180,7 +180,7 @@ def test_regret_is_the_sum_of_advantages_along_the_best_policy():
 
 
 def test_small_rewards_are_rescaled():
-    arms = Fixed([[[0, 0.01]]])
+    arms = Fixed([[[0, 0.01]]], bounds=(0, 0.01))
     results = js.simulate(chain(1), js.OREPS(), arms, episodes=10_000, record=1)
     assert results.regret.item() == pytest.approx(0.30, abs=0.005)
     np.testing.assert_array_equal(results.attrs["bounds"], [0, 0.01])

@@ -8,7 +8,7 @@ from cases import chain
 
 import jaxssp as js
 from jaxssp.adversaries import Switching
-from jaxssp.runner import checkpoint
+from jaxssp.runner import record
 
 # Written by the first version with each format. Never replace these files: add new ones.
 STORED = Path(__file__).parent / "stored"
@@ -93,7 +93,7 @@ def test_a_checkpoint_of_format_1_still_opens(tmp_path, monkeypatch):
     shutil.copytree(STORED / "checkpoint-1", tmp_path, dirs_exist_ok=True)
     with np.load(next(tmp_path.glob("finished-*"))) as file:
         assert file["0/runs"].tolist() == [*range(6)]
-    monkeypatch.setattr(checkpoint, "__version__", "a later one")
+    monkeypatch.setattr(record, "__version__", "a later one")
     with pytest.warns(UserWarning, match="3 unfinished runs .* finished runs are kept"):
         resumed = simulate(checkpoint=tmp_path)
     xr.testing.assert_allclose(resumed, js.load(STORED / "results-1.nc"), atol=1e-5)

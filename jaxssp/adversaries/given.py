@@ -80,6 +80,10 @@ class Replay(Given):
         check_shape("each episode of Replay's rewards", self.table.shape[-3:], mdp.shape, "L, S, A")
         return self._bounds_over(earning_pairs(mdp))
 
+    @property
+    def seed_count(self) -> int | None:
+        return len(self.table) if self.table.ndim == 5 else None
+
     def check_seeds(self, seeds: Int[np.ndarray, " N"]) -> None:
         if self.table.ndim == 5 and seeds.max() >= len(self.table):
             raise ValueError(

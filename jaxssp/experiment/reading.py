@@ -11,10 +11,11 @@ from jaxssp.core.checks import check_choice, default_float
 from jaxssp.experiment import catalogue, parts
 from jaxssp.experiment.parts import OPTIONS, Context, Part, at
 from jaxssp.experiment.seeds import parse_seeds
+from jaxssp.runner.request import default_seeds
 
 BUILT_IN = Path(__file__).with_name("builtin.toml")
 TABLES = ("problem", "adversary", "learners", "sweep")
-DEFAULTS = {"seeds": 1, "record": 100, "switches": [], "policies": False}
+DEFAULTS = {"record": 100, "switches": [], "policies": False}
 MOST_BYTES = 20_000_000
 
 
@@ -84,6 +85,8 @@ def build_experiment(document: dict[str, Any]) -> Experiment:
         adversary = _adversary(document.get("adversary"), Context(folder, mdp, rewards))
     learners = _learners(document["learners"], Context(folder))
 
+    if "seeds" not in document:
+        document = document | {"seeds": default_seeds(mdp, adversary.made)}
     options = {key: document.get(key) for key in OPTIONS if key not in ("folder", "precision")}
     if isinstance(options["seeds"], str):
         options["seeds"] = parse_seeds(options["seeds"])

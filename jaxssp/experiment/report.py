@@ -22,6 +22,8 @@ def summary_text(results: xr.Dataset, summary: pd.DataFrame) -> str:
     if len(summary) > MOST_ROWS:
         title += f"\nEach learner at its lowest regret; summary.csv has all {len(summary):,} rows"
         summary = summary.loc[summary.groupby("learner", sort=False)["regret"].idxmin()]
+    low, high = results.attrs["bounds"]
+    title += f"\nThe rewards' bounds: {low:g} to {high:g}"
     # Four figures of the largest mean, and as many decimals all the way down.
     decimals = max(3 - math.floor(math.log10(max(map(abs, summary["regret"])) or 1)), 1)
 

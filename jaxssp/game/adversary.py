@@ -45,5 +45,10 @@ class Adversary(Settings):
         """The bounds for this MDP. Raises if the adversary does not fit it."""
         return self.bounds
 
+    @property
+    def seed_count(self) -> int | None:
+        """How many seeds have rewards of their own; None if any seed will do."""
+        return None
+
     def check_seeds(self, seeds: Any) -> None:
         """Raise if there are no rewards for one of these seeds."""

@@ -16,6 +16,7 @@ from jaxssp.core.settings import Settings, static, with_declared_floats
 from jaxssp.core.sums import Sum
 from jaxssp.game.adversary import Adversary
 from jaxssp.game.faults import Cause, Fault
+from jaxssp.game.fingerprint import Fingerprint, fingerprint
 from jaxssp.game.learner import Learner
 from jaxssp.game.ledger import Ledger, Scale, Stretch
 from jaxssp.game.users import PerRun, UsersLearner, as_batched, checked_policy
@@ -42,6 +43,8 @@ class Setup(Settings):
     adversarys_values: PerRun
     # Users' classes get the number of episodes as an int, which is then compiled in.
     fixed_episodes: int | None = static()
+    # The learner's and the adversary's, so that edited code is compiled again.
+    fingerprints: tuple[Fingerprint | None, ...] = static()
 
     @classmethod
     def of(
@@ -49,7 +52,9 @@ class Setup(Settings):
     ) -> Self:
         players = with_declared_floats(learner), with_declared_floats(adversary)
         fixed = None if learner.is_batched and adversary.is_batched else episodes
-        return cls(mdp.without_labels(), *players, np.int32(episodes), bounds, seeds, {}, {}, fixed)
+        prints = tuple(fingerprint(player, mdp, episodes) for player in players)
+        mdp = mdp.without_labels()
+        return cls(mdp, *players, np.int32(episodes), bounds, seeds, {}, {}, fixed, prints)
 
     def task_of(self, player: Any) -> BatchTask:
         episodes: Any = self.episodes if player.is_batched else self.fixed_episodes

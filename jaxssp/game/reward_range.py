@@ -1,5 +1,8 @@
 """The bounds of an adversary's rewards: checked if given, and otherwise inferred."""
 
+import contextlib
+import contextvars
+from collections.abc import Iterator
 from typing import Any
 
 import jax.numpy as jnp
@@ -11,6 +14,8 @@ from jaxssp.model.mdp import MDP
 
 # A range of rewards must hold at least this many floats.
 FEWEST_LEVELS = 100
+
+_by_former_rule = contextvars.ContextVar("by_former_rule", default=False)
 
 
 def earning_pairs(mdp: MDP) -> Bool[Any, "L S A"]:
@@ -43,9 +48,10 @@ def check_resolution(what: str, low: Any, high: Any) -> None:
 
 
 def default_bounds(table: Any, mask: Any) -> Any:
-    """(0, 1) if the values fit and span a tenth of it; else their range, of width 1 if constant.
+    """(0, 1) or else (-1, 0) if the values fit; otherwise their range, of width 1 if constant.
 
-    Values that are not finite are left out here, and refused in the episode that meets them.
+    A tighter range would tell the learner how far apart the rewards are. Values that are not finite
+    are left out here, and refused in the episode that meets them.
     """
     xp = jnp if is_traced(table, mask) else np
     rows = xp.asarray(table).reshape(-1, *mask.shape)
@@ -58,6 +64,18 @@ def default_bounds(table: Any, mask: Any) -> Any:
         high = xp.maximum(high, values.max(where=counted, initial=-np.inf))
     if xp is np and high > low:
         check_resolution("the rewards", low, high)
-    # The slack lets 0.3 - 0.2 count as a tenth.
-    unit = (low > high) | ((low >= 0) & (high <= 1) & (high - low >= 0.1 - 1e-7))
-    return xp.where(unit, 0.0, low), xp.where(unit, 1.0, xp.where(high > low, high, low + 1))
+    gains, losses = (low >= 0) & (high <= 1), (low >= -1) & (high <= 0)
+    if _by_former_rule.get():
+        gains, losses = (low > high) | (gains & (high - low >= 0.1 - 1e-7)), False
+    floor = xp.where(gains, 0.0, xp.where(losses, -1.0, low))
+    return floor, xp.where(gains | losses | (high == low), floor + 1, high)
+
+
+@contextlib.contextmanager
+def former_rule() -> Iterator[None]:
+    """Infer bounds as 0.1.0 did, whose checkpoints do not record them."""
+    token = _by_former_rule.set(True)
+    try:
+        yield
+    finally:
+        _by_former_rule.reset(token)

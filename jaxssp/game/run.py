@@ -12,6 +12,7 @@ from jaxssp.core import random
 from jaxssp.game.adversary import Adversary
 from jaxssp.game.episode import Game, Setup
 from jaxssp.game.faults import Cause
+from jaxssp.game.fingerprint import tracing_anew
 from jaxssp.game.learner import Learner
 from jaxssp.game.players import check_adversary, check_learner, episode_count, reward_bounds
 from jaxssp.model.mdp import MDP, check_single
@@ -37,7 +38,9 @@ def run(
     check_adversary(adversary)
     episodes = episode_count(adversary, episodes)
     bounds = reward_bounds(mdp, adversary)[:, None]
-    return _run(Setup.of(mdp, learner, adversary, episodes, bounds, random.from_jax(key)), episodes)
+    setup = Setup.of(mdp, learner, adversary, episodes, bounds, random.from_jax(key))
+    with tracing_anew(setup.fingerprints):
+        return _run(setup, episodes)
 
 
 @functools.partial(jax.jit, static_argnums=1)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxssp.adversaries.given import Fixed
+from jaxssp.adversaries.given import Bounds, Fixed
 from jaxssp.core.checks import LARGEST_COUNT, check_number, whole_number
 from jaxssp.game.adversary import Adversary
 from jaxssp.model import tables
@@ -24,6 +24,7 @@ def investment(
     max_position: int = 1,
     cost: float = 0.0,
     commission: float = 0.0,
+    bounds: Bounds | None = None,
 ) -> tuple[MDP, Adversary]:
     """Hold a position in one asset, with trading costs.
 
@@ -46,7 +47,7 @@ def investment(
     steps = in_episodes("prices", horizon, np.diff(prices), fees[:-1], fees[1:])
     steps[:, :-1, 2] = 0  # only the last step closes the position
     amounts = [positions, -np.abs(positions - positions[:, None]), -np.abs(positions)]
-    return mdp, Priced.on(mdp, steps, amounts)
+    return mdp, Priced.on(mdp, steps, amounts, bounds)
 
 
 def inventory(
@@ -59,6 +60,7 @@ def inventory(
     order_cost: float = 0.0,
     holding_cost: float = 0.0,
     start: int = 0,
+    bounds: Bounds | None = None,
 ) -> tuple[MDP, Adversary]:
     """Order stock at changing `costs` per unit, and sell it at changing `prices`.
 
@@ -93,9 +95,9 @@ def inventory(
     amounts = [sold @ chances[wanted], -units, -overhead]
     if not lengths:
         rewards = sum(Priced.terms([*series.values(), 1], amounts))
-        return mdp, Fixed(np.where(mdp.available, rewards, 0))
+        return mdp, Fixed(np.where(mdp.available, rewards, 0), bounds)
     steps = in_episodes("the series", horizon, *series.values(), 1)
-    return mdp, Priced.on(mdp, steps, amounts)
+    return mdp, Priced.on(mdp, steps, amounts, bounds)
 
 
 def control(
@@ -108,6 +110,7 @@ def control(
     max_step: int = 1,
     move_cost: float = 0.0,
     slip: float = 0.0,
+    bounds: Bounds | None = None,
 ) -> tuple[MDP, Adversary]:
     """Track a moving target with a setting that changes slowly.
 
@@ -131,11 +134,17 @@ def control(
     # Measured from `low`, so that float32 keeps small distances between large numbers.
     here = spacing * np.arange(levels)[:, None]
     pairs = [here, here + spacing * moves, slip, move_cost * np.abs(moves)]
-    return mdp, Tracking.on(mdp, in_episodes("targets", horizon, targets - low), pairs)
+    return mdp, Tracking.on(mdp, in_episodes("targets", horizon, targets - low), pairs, bounds)
 
 
 def battery(
-    prices: Series, capacity: int = 4, horizon: int = 24, *, rate: int = 1, efficiency: float = 1.0
+    prices: Series,
+    capacity: int = 4,
+    horizon: int = 24,
+    *,
+    rate: int = 1,
+    efficiency: float = 1.0,
+    bounds: Bounds | None = None,
 ) -> tuple[MDP, Adversary]:
     """Buy energy when it is cheap, store it, and sell it when it is dear.
 
@@ -150,7 +159,7 @@ def battery(
     names = [f"{'buy' if move > 0 else 'sell'} {abs(move)}" if move else "hold" for move in moves]
     mdp = mdp.with_labels(range(capacity + 1), names)
     sold = -moves * np.where(moves < 0, efficiency, 1)
-    return mdp, Priced.on(mdp, in_episodes("prices", horizon, prices), [sold])
+    return mdp, Priced.on(mdp, in_episodes("prices", horizon, prices), [sold], bounds)
 
 
 class Tracking(FromSeries):

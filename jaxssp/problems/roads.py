@@ -8,11 +8,12 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from scipy import sparse
 from scipy.sparse import csgraph
 
+from jaxssp.adversaries.given import Bounds
 from jaxssp.adversaries.patterns import Periodic
 from jaxssp.core import random
 from jaxssp.core.checks import check_number, is_traced, suggestion, whole_number
 from jaxssp.game.adversary import Adversary
-from jaxssp.game.reward_range import default_bounds
+from jaxssp.game.reward_range import checked_bounds, default_bounds
 from jaxssp.model import tables
 from jaxssp.model.labels import as_label
 from jaxssp.model.mdp import MDP, MOST_LAYERS
@@ -43,6 +44,7 @@ def routing(
     congestion: float = 1.0,
     every: int = 50,
     times: Float[ArrayLike, "T E"] | None = None,
+    bounds: Bounds | None = None,
     decimal: str | None = None,
     encoding: str = ENCODING,
 ) -> tuple[MDP, Adversary]:
@@ -114,7 +116,7 @@ def routing(
     used, place = np.unique(roads.rows[links[laid.pairs[taken]]], return_inverse=True)
     link_at = np.zeros(laid.mdp.shape, np.int32)
     link_at[taken] = place
-    return laid.mdp, Traffic(every, congestion, durations[..., used], link_at)
+    return laid.mdp, Traffic(every, congestion, durations[..., used], link_at, bounds)
 
 
 class Traffic(Periodic):
@@ -123,12 +125,15 @@ class Traffic(Periodic):
     congestion: float
     times: Float[Any, "*T E"]
     link_at: Int[Any, "L S A"]
+    bounds: Bounds | None = None  # pyright: ignore[reportIncompatibleVariableOverride]
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_number("congestion", self.congestion)
         if not is_traced(self.congestion) and self.congestion < 1:
             raise ValueError(f"congestion must be at least 1, not {self.congestion!r}")
+        if self.bounds is not None:
+            vars(self)["bounds"] = checked_bounds("the problem", self.bounds)
 
     def __repr__(self) -> str:
         return f"Traffic(every={self.every}, congestion={self.congestion})"
@@ -139,6 +144,8 @@ class Traffic(Periodic):
 
     def bounds_on(self, mdp: MDP) -> Any:
         check_made_for(self, mdp, self.link_at.shape)
+        if self.bounds is not None:
+            return self.bounds
         xp = jnp if is_traced(self) else np
         extremes = xp.stack([self.times.max() * self.congestion, self.times.min()])
         return default_bounds(-extremes, np.ones(2, bool))

@@ -9,7 +9,7 @@ from jaxtyping import Array, ArrayLike, Float
 from jaxssp.adversaries.batched import BatchAdversary
 from jaxssp.adversaries.given import Bounds
 from jaxssp.core.checks import check_shape
-from jaxssp.game.reward_range import default_bounds
+from jaxssp.game.reward_range import checked_bounds, default_bounds
 from jaxssp.model import tables
 from jaxssp.model.mdp import MDP
 from jaxssp.model.task import BatchTask
@@ -35,9 +35,13 @@ class FromSeries(BatchAdversary):
         raise NotImplementedError
 
     @classmethod
-    def on(cls, mdp: MDP, steps: Float[np.ndarray, "T L F"], pairs: list[Any]) -> Self:
-        """For an MDP whose layers are alike, with the bounds of the whole series."""
+    def on(
+        cls, mdp: MDP, steps: Float[np.ndarray, "T L F"], pairs: list[Any], bounds: Bounds | None
+    ) -> Self:
+        """For an MDP whose layers are alike. The default bounds are those of the whole series."""
         table = np.stack([np.broadcast_to(x, mdp.shape[1:]) for x in pairs], -1, dtype=float)
+        if bounds is not None:
+            return cls(steps, table, checked_bounds("the problem", bounds))
         real, rows = table[mdp.available[0]], steps.reshape(-1, steps.shape[-1])
         low, high, largest = np.inf, -np.inf, 0.0
         for slab in np.array_split(rows, min(len(rows) * len(real) // SLAB + 1, len(rows))):

@@ -1,7 +1,6 @@
 """A folder from which a killed simulation resumes. docs/scaling.md describes its files."""
 
-import functools
-import hashlib
+import io
 import json
 import os
 import time
@@ -10,18 +9,19 @@ import warnings
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
 
-from jaxssp._version import __version__
 from jaxssp.core.files import PARTIAL_SUFFIX, replacing
-from jaxssp.results.identity import differences
+from jaxssp.results import comparison
+from jaxssp.results.comparison import Experiment
 from jaxssp.runner.blocks import Block, Snapshot
 from jaxssp.runner.devices import Team
 from jaxssp.runner.engines import Engine
 from jaxssp.runner.jobs import Job
+from jaxssp.runner.record import former_bounds, library_versions
 
 FORMAT_VERSION = 1
 SECONDS_BETWEEN = 4.0
@@ -34,17 +34,20 @@ class Checkpoint:
     """Finished runs go into files that never change, unfinished ones into one per process."""
 
     def __init__(
-        self, folder: str | os.PathLike[str], identity: Any, jobs: list[Job], team: Team
+        self, folder: str | os.PathLike[str], identity: Experiment, jobs: list[Job], team: Team
     ) -> None:
         """Read what the folder holds into the jobs. Nothing is written until `start`."""
         self._folder, self._identity, self._jobs, self._team = Path(folder), identity, jobs, team
         self._saved: dict[tuple[int, int], tuple[dict[str, Any], Snapshot]] = {}
+        self._accepted: list[Experiment] = []
         self.sizes: dict[Job, int] = {}
         self.interval = SECONDS_BETWEEN
         if self._folder.exists() and not self._folder.is_dir():
             raise ValueError(f"checkpoint must be a folder, but {self._folder} is a file")
         for path in sorted(self._folder.glob(f"*{SUFFIX}")):
             self._read(path)
+        if any(comparison.is_judged_by_source(x, identity) for x in self._accepted):
+            warnings.warn(f"{self._folder} holds work from {comparison.BY_SOURCE}", stacklevel=3)
 
     def start(self, engines: dict[Any, Engine], blocks: list[tuple[Job, int]]) -> None:
         """Keep the snapshots that these blocks can go on from, and put those blocks first."""
@@ -121,50 +124,85 @@ class Checkpoint:
             raise OSError(error.errno, reason, str(path)) from error
 
     def _read(self, path: Path) -> None:
-        try:
-            with np.load(path, allow_pickle=False) as file:
-                arrays = dict(file)
-            header = json.loads(arrays["header"].tobytes())
-            version = header["format_version"]
-        except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
-            raise ValueError(f"{path} is damaged ({error}); delete it to redo its runs") from None
-        if version > FORMAT_VERSION:
-            raise ValueError(
-                f"{path} has checkpoint format {version}, and this jaxssp reads up to "
-                f"{FORMAT_VERSION}: upgrade jaxssp"
-            )
-        if changed := differences(header["experiment"], self._identity):
+        saved = _Saved.read(path)
+        self._check_same(saved.experiment)
+        if saved.platform == self._team.platform:
+            self.sizes |= {j: n for j, n in zip(self._jobs, saved.block_sizes, strict=True) if n}
+        for job, runs, tables in saved.finished:
+            self._jobs[job].store(runs, tables)
+        for entry, snapshot in saved.running:
+            key = entry["job"], entry["first"]
+            if key not in self._saved or self._saved[key][0]["episode"] < entry["episode"]:
+                self._saved[key] = entry, snapshot
+
+    def _check_same(self, earlier: Experiment) -> None:
+        if earlier in self._accepted:
+            return
+        changed = comparison.conflicts(earlier, self._identity) or comparison.bounds_conflict(
+            earlier.get("bounds")
+            or former_bounds(self._jobs[0].request, earlier["adversary"].get("bounds")),
+            self._identity["bounds"],
+        )
+        if changed:
             raise ValueError(
                 f"{self._folder} is the checkpoint of a different experiment, and was left "
                 f"untouched. From that one to this: {changed}"
             )
-        if header["platform"] == self._team.platform:
-            self.sizes |= {
-                j: n for j, n in zip(self._jobs, header["block_sizes"], strict=True) if n
-            }
+        self._accepted.append(earlier)
+
+
+class _Saved(NamedTuple):
+    """What one file holds."""
+
+    experiment: Experiment
+    platform: str
+    block_sizes: list[int | None]
+    finished: list[tuple[int, np.ndarray, dict[str, np.ndarray]]]
+    running: list[tuple[dict[str, Any], Snapshot]]
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        contents = io.BytesIO(path.read_bytes())
+        try:
+            arrays = _arrays(contents)
+            header = json.loads(arrays["header"].tobytes())
+            if (version := header["format_version"]) <= FORMAT_VERSION:
+                return cls._of(header, arrays)
+        except MemoryError:
+            raise
+        except Exception as error:  # zipfile and its decompressors raise many kinds
+            raise ValueError(f"{path} is damaged ({error}); delete it to redo its runs") from None
+        raise ValueError(
+            f"{path} has checkpoint format {version}, and this jaxssp reads up to "
+            f"{FORMAT_VERSION}: upgrade jaxssp"
+        )
+
+    @classmethod
+    def _of(cls, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:
+        finished, running = [], []
         for i, entry in enumerate(header.get("finished", [])):
-            self._jobs[entry["job"]].store(arrays[f"{i}/runs"], _tables(arrays, i, entry))
+            finished.append((entry["job"], arrays[f"{i}/runs"], _tables(arrays, i, entry)))
         for i, entry in enumerate(header.get("running", [])):
             leaves = [arrays[f"{i}/state/{n}"] for n in range(entry["leaves"])]
-            key = entry["job"], entry["first"]
-            if key not in self._saved or self._saved[key][0]["episode"] < entry["episode"]:
-                self._saved[key] = (
-                    entry,
-                    Snapshot(entry["episode"], leaves, _tables(arrays, i, entry)),
-                )
+            running.append((entry, Snapshot(entry["episode"], leaves, _tables(arrays, i, entry))))
+        return cls(
+            header["experiment"], header["platform"], header["block_sizes"], finished, running
+        )
+
+
+def _arrays(contents: io.BytesIO) -> dict[str, np.ndarray]:
+    """Each is read to its end, where its checksum is tested: `np.load` may stop short of that."""
+    with zipfile.ZipFile(contents) as archive:
+        return {
+            name.removesuffix(".npy"): np.load(io.BytesIO(archive.read(name)), allow_pickle=False)
+            for name in archive.namelist()
+        }
 
 
 def _signature(engine: Engine) -> str:
     """What must be the same for a private state to be taken up again."""
     leaves = [f"{x.dtype}{list(x.shape)}" for x in jax.tree.leaves(engine.state_shapes)]
-    return f"jaxssp {__version__} ({_source_digest()}), jax {jax.__version__}: {' '.join(leaves)}"
-
-
-@functools.cache
-def _source_digest() -> str:
-    """Two checkouts with one version number may still give a state different meanings."""
-    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:16]
+    return f"{library_versions()}: {' '.join(leaves)}"
 
 
 def _stored(arrays: dict[str, Any], i: int, entry: dict[str, Any], tables: dict[str, Any]) -> Any:

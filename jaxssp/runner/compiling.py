@@ -1,5 +1,6 @@
 """The programs of a block, traced in the form that suits the device, and compiled."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable, Iterator
@@ -9,8 +10,9 @@ import jax
 import numpy as np
 
 from jaxssp.backend.kernel import as_one_kernel, fits_one_kernel
-from jaxssp.core.settings import as_arrays
+from jaxssp.core.settings import as_arrays, evolve
 from jaxssp.game.episode import Setup
+from jaxssp.game.fingerprint import tracing_anew
 from jaxssp.runner import program
 from jaxssp.runner.kernel_check import kernel_allowed
 
@@ -29,10 +31,13 @@ CPU_OPTIONS = {
 }
 
 
-class Outline(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Outline:
     """All of a setup that decides its programs. It holds no array, and serves as a cache's key."""
 
-    structure: Any
+    structure: Any = dataclasses.field(compare=False)
+    # The structure with fingerprints in place of users' classes, which a notebook defines anew.
+    essence: Any
     leaves: tuple[tuple[tuple[int, ...], Any], ...]
     # JAX traces anew when any of its settings changes, so one trace stands for them all.
     settings: Any
@@ -41,7 +46,10 @@ class Outline(NamedTuple):
     def of(cls, setup: Setup) -> Self:
         leaves, structure = jax.tree.flatten(setup)
         kinds = tuple((x.shape, _dtype(x)) for x in as_arrays(leaves))
-        return cls(structure, kinds, _nothing.trace().jaxpr)
+        players = zip(("learner", "adversary"), setup.fingerprints, strict=True)
+        known = {name: None for name, found in players if found and not found.calls_back}
+        essence = jax.tree.structure(evolve(setup, **known))
+        return cls(structure, essence, kinds, _nothing.trace().jaxpr)
 
     def shapes(self, device: Any = None) -> Setup:
         return self.structure.unflatten(_shape(*leaf, device) for leaf in self.leaves)
@@ -58,6 +66,8 @@ class Programs(NamedTuple):
     lowered: dict[str, Any]
     state_shapes: Any
     options: dict[str, Any]
+    # That of the setup which they were traced for, and the only one that they accept.
+    structure: Any
 
 
 @functools.lru_cache(maxsize=64)
@@ -68,7 +78,8 @@ def programs_of(outline: Outline, device: Any, policies: bool) -> Programs:
     if options and setup.seeds.shape[-1] == 1:  # one run's steps are too short to share out
         options["xla_cpu_enable_concurrency_optimized_scheduler"] = False
     lowered = {name: each.lower() for name, each in traced.items()}
-    return Programs(lowered, _shapes(traced["begin"].out_info[0], device), options)
+    state = _shapes(traced["begin"].out_info[0], device)
+    return Programs(lowered, state, options, outline.structure)
 
 
 @functools.lru_cache(maxsize=256)
@@ -80,7 +91,9 @@ def is_one_kernel(outline: Outline, device: Any, policies: bool) -> bool:
 
 @functools.lru_cache(maxsize=256)
 def state_shapes(outline: Outline) -> list[Any]:
-    return jax.tree.leaves(jax.eval_shape(program.begin, outline.shapes()))
+    setup = outline.shapes()
+    with tracing_anew(setup.fingerprints):
+        return jax.tree.leaves(jax.eval_shape(program.begin, setup))
 
 
 def compile_with(lowered: Any, options: dict[str, Any]) -> Any:
@@ -95,14 +108,18 @@ def compile_with(lowered: Any, options: dict[str, Any]) -> Any:
 
 
 def _traced(setup: Setup, device: Any, policies: bool, one_kernel: bool) -> Iterator[Any]:
-    begin = _jitted(program.begin, one_kernel).trace(setup)
+    def trace(function: Callable[..., Any], *arguments: Any) -> Any:
+        with tracing_anew(setup.fingerprints):
+            return _jitted(function, one_kernel).trace(*arguments)
+
+    begin = trace(program.begin, setup)
     yield "begin", begin
     stops = np.zeros(STOPS_PER_CHUNK, np.int32)
     chunk = program.Chunk(stops[0], stops, stops.astype(bool), stops[0])
     state, chunk = _shapes((begin.out_info[0], chunk), device)
-    yield "advance", _jitted(program.advance, one_kernel).trace(state, setup, chunk)
+    yield "advance", trace(program.advance, state, setup, chunk)
     if policies:
-        yield "policy", _jitted(program.next_policy, one_kernel).trace(setup, state)
+        yield "policy", trace(program.next_policy, setup, state)
 
 
 @functools.cache

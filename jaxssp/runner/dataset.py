@@ -9,40 +9,20 @@ import numpy as np
 import xarray as xr
 
 from jaxssp._version import __version__
-from jaxssp.core.checks import default_float
 from jaxssp.core.random import STREAM_VERSION
 from jaxssp.core.settings import as_arrays, with_declared_floats
 from jaxssp.learners.batched import BatchLearner
 from jaxssp.learners.bounds import tuned_for
-from jaxssp.results.identity import describe, describe_mdp
+from jaxssp.results.comparison import Experiment
+from jaxssp.results.identity import describe
 from jaxssp.results.storage import FORMAT_VERSION
 from jaxssp.runner.jobs import Job
 from jaxssp.runner.request import Request
 
 
-def experiment_of(request: Request) -> dict[str, Any]:
-    """Everything that decides a seed's results. Lists keep what has an order."""
-    return {
-        "mdp": describe_mdp(request.mdp),
-        "learners": {name: describe(learner) for name, learner in request.learners.items()},
-        "adversary": describe(request.adversary),
-        "episodes": request.episodes,
-        "record": describe(request.records),
-        "switches": describe(request.switches),
-        "sweep": {axis.key: describe(axis.values) for axis in request.sweep.axes},
-        "policies": request.policies,
-        "precision": default_float().name,
-        "stream_version": STREAM_VERSION,
-    }
-
-
-def with_seeds(experiment: dict[str, Any], request: Request) -> dict[str, Any]:
-    """The experiment, and all else that decides how its runs are numbered."""
-    order = {"learners": list(request.learners), "sweep": [axis.key for axis in request.sweep.axes]}
-    return experiment | {"seeds": describe(request.seeds), "order": order}
-
-
-def as_dataset(request: Request, jobs: list[Job], experiment: dict[str, Any]) -> xr.Dataset:
+def as_dataset(
+    request: Request, jobs: list[Job], experiment: Experiment, platform: str
+) -> xr.Dataset:
     keys, names = [axis.key for axis in request.sweep.axes], list(request.learners)
     leading = (len(names), *request.sweep.shape, len(request.seeds))
     variables = {}
@@ -70,7 +50,7 @@ def as_dataset(request: Request, jobs: list[Job], experiment: dict[str, Any]) ->
         "settings": json.dumps({name: _resolved_settings(request, name) for name in names}),
         "experiment": json.dumps(experiment),
         "precision": experiment["precision"],
-        "platform": jax.default_backend(),
+        "platform": platform,
         "jaxssp_version": __version__,
         "jax_version": jax.__version__,
         "stream_version": STREAM_VERSION,

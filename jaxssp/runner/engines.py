@@ -28,7 +28,7 @@ class Engine:
         self.stride = 1
         self._shared = self.put(evolve(job.shared, adversary=None) if self.window else job.shared)
         programs = programs_of(outline_of(job, size), device, job.request.policies)
-        self.state_shapes = programs.state_shapes
+        self.state_shapes, self._structure = programs.state_shapes, programs.structure
         self.programs = {
             name: compiler.submit(compile_with, lowered, programs.options)
             for name, lowered in programs.lowered.items()
@@ -45,7 +45,8 @@ class Engine:
 
     def setup(self, runs: Int[np.ndarray, " R"], episode: int) -> Setup:
         """On the device, for these runs from `episode` to the end of the window."""
-        return evolve(self._shared, **self.put(_particulars(self.job, runs, episode, self.window)))
+        setup = evolve(self._shared, **self.put(_particulars(self.job, runs, episode, self.window)))
+        return self._structure.unflatten(jax.tree.leaves(setup))
 
     def put(self, tree: Any) -> Any:
         return jax.device_put(as_arrays(tree), self.device)

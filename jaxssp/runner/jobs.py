@@ -12,7 +12,7 @@ from jaxtyping import Float, Int
 from jaxssp.core.checks import LARGEST_COUNT
 from jaxssp.core.settings import evolve
 from jaxssp.game.episode import Setup
-from jaxssp.game.players import check_learner, episode_count, reward_bounds
+from jaxssp.game.players import check_learner
 from jaxssp.runner.request import Request
 from jaxssp.runner.sweep import Axis, with_settings
 
@@ -78,11 +78,10 @@ class Job:
 
 
 def jobs_of(request: Request) -> list[Job]:
-    known_bounds: dict[Any, Any] = {}
-    return [job for name in request.learners for job in _jobs_of(request, name, known_bounds)]
+    return [job for name in request.learners for job in _jobs_of(request, name)]
 
 
-def _jobs_of(request: Request, name: str, known_bounds: dict[Any, Any]) -> Iterator[Job]:
+def _jobs_of(request: Request, name: str) -> Iterator[Job]:
     def places(axis: Axis) -> Any:
         if not axis.applies_to(name):
             return [None]
@@ -90,10 +89,10 @@ def _jobs_of(request: Request, name: str, known_bounds: dict[Any, Any]) -> Itera
         return [slice(None)] if axis.is_traced_in(owner) else range(len(axis.values))
 
     for place in itertools.product(*map(places, request.sweep.axes)):
-        yield _job(request, name, place, known_bounds)
+        yield _job(request, name, place)
 
 
-def _job(request: Request, name: str, place: tuple[Any, ...], known_bounds: dict[Any, Any]) -> Job:
+def _job(request: Request, name: str, place: tuple[Any, ...]) -> Job:
     ours = [
         (axis, at) for axis, at in zip(request.sweep.axes, place, strict=True) if at is not None
     ]
@@ -104,15 +103,9 @@ def _job(request: Request, name: str, place: tuple[Any, ...], known_bounds: dict
         settings = {axis.field: axis.values[i] for axis, i in chosen if axis.learners}
         learners.append(with_settings(request.learners[name], settings))
         check_learner(learners[-1])
-        # Finding the bounds may read a large array, so learners share the answer.
-        key = tuple(i for axis, i in chosen if not axis.learners)
-        if key not in known_bounds:
-            settings = {axis.field: axis.values[i] for axis, i in chosen if not axis.learners}
-            adversary = with_settings(request.adversary, settings)
-            episode_count(adversary, request.episodes)
-            known_bounds[key] = adversary, reward_bounds(request.mdp, adversary)
-        adversaries.append(known_bounds[key][0])
-        bounds.append(known_bounds[key][1])
+        own = tuple(sorted((axis.key, i) for axis, i in chosen if not axis.learners))
+        adversaries.append(request.adversaries[own])
+        bounds.append(request.bounds[own])
 
     traced = [axis for axis, at in ours if isinstance(at, slice)]
     values = (

@@ -1,22 +1,27 @@
 """The arguments of `simulate`, checked and spelt out."""
 
 import dataclasses
+import functools
+import itertools
 import math
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 import numpy as np
-from jaxtyping import Int, UInt32
+from jaxtyping import Float, Int, UInt32
 
 from jaxssp.core.checks import is_traced, whole_number
 from jaxssp.game.adversary import Adversary
 from jaxssp.game.learner import Learner
-from jaxssp.game.players import check_adversary, check_learner, episode_count
+from jaxssp.game.players import check_adversary, check_learner, episode_count, reward_bounds
 from jaxssp.model.mdp import MDP, check_mdp
 from jaxssp.runner.limits import check_results_fit
-from jaxssp.runner.sweep import Sweep
+from jaxssp.runner.sweep import Sweep, with_settings
 
 SEED_LIMIT = 2**32
+
+# A point of the adversary's sweep: the key and index of each of its settings, in order of key.
+Point = tuple[tuple[str, int], ...]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,6 +49,7 @@ class Request:
         episodes = episode_count(adversary, episodes)
         sweep = Sweep.of(options["sweep"], learners, adversary)
         seeds, record, policies = options["seeds"], options["record"], bool(options["policies"])
+        seeds = default_seeds(mdp, adversary) if seeds is None else seeds
         seeds = (
             _sized(seeds) if _is_list(seeds) else range(whole_number("seeds", seeds, most=2**62))
         )
@@ -65,6 +71,31 @@ class Request:
             raise ValueError("record is empty: give a count, or at least one episode")
         switches = np.unique(_whole_numbers("switches", options["switches"], 1, episodes))
         return cls(mdp, learners, adversary, episodes, seeds, records, switches, sweep, policies)
+
+    @functools.cached_property
+    def adversaries(self) -> dict[Point, Adversary]:
+        axes = sorted((axis for axis in self.sweep.axes if not axis.learners), key=lambda x: x.key)
+        found = {}
+        for indices in itertools.product(*(range(len(axis.values)) for axis in axes)):
+            chosen = list(zip(axes, indices, strict=True))
+            adversary = with_settings(self.adversary, {x.field: x.values[i] for x, i in chosen})
+            episode_count(adversary, self.episodes)
+            found[tuple((axis.key, i) for axis, i in chosen)] = adversary
+        return found
+
+    @functools.cached_property  # finding them may read a large array
+    def bounds(self) -> dict[Point, Float[np.ndarray, " 2"]]:
+        return {point: reward_bounds(self.mdp, each) for point, each in self.adversaries.items()}
+
+
+def default_seeds(mdp: MDP, adversary: Adversary) -> int:
+    stacked, rows = mdp.stack_size, adversary.seed_count
+    if stacked and rows and stacked != rows:
+        raise ValueError(
+            f"give seeds: the stack holds {stacked} MDPs, but {type(adversary).__name__} holds "
+            f"rewards for {rows} seeds"
+        )
+    return stacked or rows or 1
 
 
 def _is_list(value: Any) -> bool:
@@ -101,8 +132,9 @@ def _whole_numbers(name: str, values: Any, least: int, most: int) -> Int[np.ndar
         )
     if array.ndim != 1 or array.dtype.kind not in "iuf":
         raise ValueError(f"{name} must be a flat list of whole numbers, not {values!r}")
-    for value in array[~((array >= least) & (array <= most) & (array == np.floor(array)))][:1]:
-        raise ValueError(f"{name} must hold whole numbers from {least} to {most:,}, not {value}")
+    wrong = array[~((array >= least) & (array <= most) & (array == np.floor(array)))]
+    if wrong.size:
+        raise ValueError(f"{name} must hold whole numbers from {least} to {most:,}, not {wrong[0]}")
     return array.astype(np.int64)
 
 
@@ -111,8 +143,9 @@ def _seed_numbers(seeds: Any, mdp: MDP, adversary: Adversary) -> UInt32[np.ndarr
     if not numbers.size:
         raise ValueError("seeds is empty")
     ordered = np.sort(numbers)
-    for seed in ordered[1:][ordered[1:] == ordered[:-1]][:1]:
-        raise ValueError(f"seeds must be distinct, but {seed} is given twice")
+    repeated = ordered[1:][ordered[1:] == ordered[:-1]]
+    if repeated.size:
+        raise ValueError(f"seeds must be distinct, but {repeated[0]} is given twice")
     if mdp.stack_size is not None and ordered[-1] >= mdp.stack_size:
         raise ValueError(f"seed {ordered[-1]} has no MDP: the stack holds {mdp.stack_size}")
     adversary.check_seeds(numbers)

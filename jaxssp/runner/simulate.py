@@ -11,9 +11,10 @@ from jaxssp.game.learner import Learner
 from jaxssp.model.mdp import MDP
 from jaxssp.runner import hosts
 from jaxssp.runner.checkpoint import Checkpoint
-from jaxssp.runner.dataset import as_dataset, experiment_of, with_seeds
+from jaxssp.runner.dataset import as_dataset
 from jaxssp.runner.devices import Team
 from jaxssp.runner.jobs import jobs_of
+from jaxssp.runner.record import experiment_of, with_seeds
 from jaxssp.runner.request import Request
 from jaxssp.runner.schedule import Schedule
 from jaxssp.runner.sizing import prepare
@@ -25,7 +26,7 @@ def simulate(
     adversary: Adversary,
     *,
     episodes: int | None = None,
-    seeds: int | Iterable[int] = 1,
+    seeds: int | Iterable[int] | None = None,
     record: int | Iterable[int] = 100,
     sweep: Mapping[str, Iterable[Any]] | None = None,
     switches: Iterable[int] = (),
@@ -40,7 +41,8 @@ def simulate(
         learners: One learner, or a dict of them by name.
         adversary: The source of the rewards.
         episodes: May be left out where the adversary has a length.
-        seeds: `n` for seeds 0 to n - 1, or distinct integers below 2^32.
+        seeds: `n` for seeds 0 to n - 1, or distinct integers below 2^32. By default, one for each
+            entry of a stack or of per-seed rewards, and otherwise 1.
         record: How many evenly spaced episodes to report, or a list of them, counted from 1.
         sweep: Values of settings, such as `{"eta": [...], "O-REPS.eta_scale": [...],
             "adversary.every": [...]}`. Each key becomes a dimension.
@@ -60,7 +62,8 @@ def simulate(
     """
     options = {"seeds": seeds, "record": record, "sweep": sweep, "switches": switches}
     request = Request.of(mdp, learners, adversary, episodes, policies=policies, **options)
-    team, jobs, experiment = Team.here(), jobs_of(request), experiment_of(request)
+    team, jobs = Team.here(), jobs_of(request)
+    experiment = experiment_of(request, jobs)
     identity = with_seeds(experiment, request)
     hosts.check_same_experiment(team, identity)
 
@@ -74,4 +77,4 @@ def simulate(
             saved.start(engines, blocks)
         Schedule(blocks, engines, team, saved).complete(progress)
     hosts.exchange_results(team, sizes)
-    return as_dataset(request, jobs, experiment)
+    return as_dataset(request, jobs, experiment, team.platform)

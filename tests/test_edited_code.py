@@ -3,6 +3,7 @@
 import inspect
 import json
 import os
+import re
 import subprocess
 import sys
 import types
@@ -64,6 +65,26 @@ def test_a_loop_over_a_global_table_gives_each_its_regret(cell):
         )
 
 
+def test_an_array_that_jax_has_converted_is_read_again(cell):
+    names = cell("TABLE = np.full((1, 1, 2), 0.1); held = jax.jit(lambda: TABLE); held()")
+    names.TABLE[..., 1] = 0.5
+    assert simulate(Fixed(names.TABLE)).regret.item() == pytest.approx(2)
+    adversary = cell("held.clear_cache(); held()" + PAYS.format("TABLE")).Pays()
+    names.TABLE[..., 1] = 0.1
+    assert js.run(ARMS, js.Uniform(), adversary, KEY, episodes=10).regret == pytest.approx(0.5)
+    with jax.enable_x64(True):
+        regret = js.run(ARMS, js.Uniform(), adversary, KEY, episodes=10).regret
+        assert float(regret) == pytest.approx(0.5, abs=1e-14)
+
+
+def test_an_array_may_return_to_its_earlier_values(cell):
+    fresh = "A = np.zeros(2, np.float32)\n"
+    adversary = cell(fresh + "f = jax.jit(lambda: A)" + PAYS.format("f()")).Pays()
+    before = digest(adversary)
+    cell("A[1] = 1\n" + fresh)
+    assert digest(adversary) == before
+
+
 def test_a_learners_jitted_helper_is_not_stale(cell):
     learner = cell("""
 @jax.jit
@@ -93,7 +114,7 @@ EDITS = {
     "own attribute": ("js_gap = 0.1", "getattr(self, 'gap', js_gap)", "Pays.gap = 0.2"),
     "helper": ("def f(): return 0.1", "f()", "def f(): return 0.2"),
     "imported": ("import helpers; helpers.f = lambda: 0.1", "helpers.f()", "helpers.f = lambda: 1"),
-    "environment": ("import os; E = os.environ.copy()", "float(E.get('GAP', 0))", "E['GAP'] = '1'"),
+    "looked up by name": ("G = 0.1", "globals()['G']", "G = 0.2"),
     "key": ("K = jax.random.key(0)", "jax.random.uniform(K)", "K = jax.random.key(1)"),
     "loop's body": (
         "G = [0.1]\ndef body(i, x): return x + G[0]",
@@ -121,6 +142,11 @@ EDITS = {
         "f = jax.custom_vjp(lambda x: x); f.defvjp(lambda x: (x, ()), lambda _, g: (g,))",
         "f(episode / 10)",
         "f.defvjp(lambda x: (x, ()), lambda _, g: (2 * g,))",
+    ),
+    "setting of a draw": (
+        "P = True\ndef f(key):\n with jax.threefry_partitionable(P): return jax.random.bits(key)",
+        "f(key)",
+        "P = False",
     ),
     "adaptive": ("", "1", "Pays.adaptive = True"),
 }
@@ -239,7 +265,12 @@ def test_settings_that_change_a_users_draws_are_another_experiment(cell, monkeyp
         later = simulate(noise, seeds=[1])
     with pytest.raises(ValueError, match="jax_threefry_partitionable was True and is False"):
         js.merge([first, later])
-    assert set(record.RANDOM_SETTINGS) <= set(jax.config.values)
+
+
+def test_every_setting_of_jax_random_is_recorded_or_changes_no_draw():
+    harmless = {"jax_legacy_prng_key", "jax_enable_custom_prng", "jax_threefry_gpu_kernel_lowering"}
+    found = {name for name in jax.config.values if re.search("random|prng|threefry|gumbel", name)}
+    assert found - harmless <= set(record.RANDOM_SETTINGS)
 
 
 def test_a_class_may_close_over_a_traced_value():

@@ -30,7 +30,7 @@ MOST_NESTED_OBJECTS = 2
 
 
 class Digests:
-    """Gives the digest of any value, and notes the JAX primitives that it meets on the way.
+    """Gives the digest of any value, and notes the JAX primitives and NumPy arrays within it.
 
     A user's function is followed into all that it names. A library's is not, but for the library
     `own_package`.
@@ -38,6 +38,7 @@ class Digests:
 
     def __init__(self, own_package: str = "", *, reads_variables: bool = True) -> None:
         self.primitives: set[str] = set()
+        self.arrays: list[np.ndarray] = []
         self._own_package, self._reads_variables = own_package, reads_variables
         # Holding each value keeps its id from being used again.
         self._known: dict[int, tuple[object, str]] = {}
@@ -58,6 +59,7 @@ class Digests:
         elif isinstance(value, Tracer):  # in a closure: an input of the program that made it
             yield _kind(value.aval)
         elif isinstance(value, np.ndarray | np.generic | jax.Array):
+            self.arrays += [value] if isinstance(value, np.ndarray) else []
             yield from _array(value)
         elif isinstance(value, tuple | list):
             yield from (type(value), *value)
@@ -107,7 +109,8 @@ class Digests:
         if name == "jit":
             del parameters["name"]
         if is_draw(name):
-            parameters["partitionable"] = equation.ctx.threefry_partitionable
+            with equation.ctx.manager:  # the settings under which it will be lowered
+                parameters["partitionable"] = jax.threefry_partitionable.value
         if is_callback(name) and not equation.outvars:
             # It changes no result, and the log that it appends to differs at every call.
             return name, Digests(reads_variables=False).of(parameters)
@@ -150,15 +153,14 @@ class Digests:
         yield type(value)
         module = getattr(inspect.getmodule(type(value)), "__dict__", {})
         if isinstance(value, Settings) or self._is_users(module):
-            yield object.__getstate__(value) if self._reads_variables else None
+            yield _fields(value) if self._reads_variables else None
         elif package_of(type(value)) == "pandas" and hasattr(value, "__array__"):
-            yield np.asarray(value)
+            yield from _array(np.asarray(value))
         else:
             yield _ADDRESS.sub("", repr(value)) if self._reads_variables else None
             if self._nested_objects < MOST_NESTED_OBJECTS:
-                fields = getattr(value, "__dict__", {})
                 self._nested_objects += 1
-                yield {name: x for name, x in fields.items() if not name.startswith("_")}
+                yield {name: x for name, x in _fields(value).items() if name[0] != "_"}
                 self._nested_objects -= 1
 
     def _is_users(self, module: Mapping[str, object]) -> bool:
@@ -198,6 +200,12 @@ def _array(value: np.ndarray | np.generic | jax.Array) -> tuple[str, object]:
         return "objects", array.tolist()
     contents = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
     return f"{array.dtype}{array.shape}", hashlib.sha256(contents).hexdigest()
+
+
+def _fields(value: object) -> dict[str, object]:
+    state = object.__getstate__(value)  # a pair if the class has slots
+    parts = state if isinstance(state, tuple) else (state,)
+    return {name: x for part in parts if isinstance(part, dict) for name, x in part.items()}
 
 
 def _wrapped_by(value: object) -> object:

@@ -11,8 +11,10 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax.core import Tracer
 from jaxtyping import PyTree
 
+from jaxssp.backend.copies import forget_stale_copies, is_copied
 from jaxssp.core.checks import default_float
 from jaxssp.core.settings import Settings, as_arrays
 from jaxssp.game.adversary import Adversary
@@ -38,12 +40,15 @@ class Fingerprint(NamedTuple):
     draws: bool
     # Whether its compiled program holds on to Python functions.
     calls_back: bool
+    # The ids of the NumPy arrays whose memory a trace shares. They may be changed later, so that
+    # trace cannot stand in for one of other, equal arrays.
+    arrays: tuple[int, ...]
 
 
 def _play(call: Call, player: Learner | Adversary, task: Task) -> None:
     key = jax.eval_shape(lambda: jax.random.key(0, impl="threefry2x32"))
     episode = jax.ShapeDtypeStruct((), np.int32)
-    path = Path(*[jax.ShapeDtypeStruct(task.shape[:1], np.int32)] * 2)
+    path = Path._make([jax.ShapeDtypeStruct(task.shape[:1], np.int32)] * 2)
     state = call("init", task, key)
     if isinstance(player, Learner):
         earned, table = (
@@ -62,10 +67,11 @@ def _play(call: Call, player: Learner | Adversary, task: Task) -> None:
 
 def fingerprint(player: Learner | Adversary, mdp: MDP, episodes: int) -> Fingerprint | None:
     """None for a built-in. The values of traced fields, and the MDP's, are no part of it."""
+    forget_stale_copies(jax.tree.leaves((player, mdp)))
     if not has_users_code(player):
         return None
     if is_debugging():
-        return Fingerprint(uuid.uuid4().hex, draws=False, calls_back=False)
+        return Fingerprint(uuid.uuid4().hex, draws=False, calls_back=False, arrays=())
     if mdp.stack_size is not None:
         mdp = jax.tree.map(lambda leaf: leaf[0], mdp)
     bases = [cls.__name__ for cls in type(player).__mro__ if _is_ours(cls)]
@@ -84,11 +90,15 @@ def fingerprint(player: Learner | Adversary, mdp: MDP, episodes: int) -> Fingerp
     # A new context sets those aside. It is new only if something that the code names has changed,
     # because JAX never frees a context's traces, which take up to megabytes.
     package = package_of(type(player))
-    with _traces(Digests(package).of(_shapes(player))):
+    reader = Digests(package)
+    code = reader.of(_shapes(player))
+    arrays = tuple(id(x) for x in reader.arrays if not is_copied(x))
+    forget_stale_copies(reader.arrays)
+    with _traces((code, arrays)):
         _play(call, player, Task(mdp.without_labels(), player, episodes=episodes))
     digests = Digests(package)
     digest, found = digests.of(parts), digests.primitives
-    return Fingerprint(digest, any(map(is_draw, found)), any(map(is_callback, found)))
+    return Fingerprint(digest, any(map(is_draw, found)), any(map(is_callback, found)), arrays)
 
 
 def is_debugging() -> bool:
@@ -105,7 +115,7 @@ def tracing_anew(fingerprints: tuple[Fingerprint | None, ...]) -> Iterator[None]
 
 def has_users_code(value: object) -> bool:
     """Whether a player is of a user's class, or holds a function or a user's object in a field."""
-    if isinstance(value, np.ndarray | np.generic | jax.Array | jax.core.Tracer):
+    if isinstance(value, np.ndarray | np.generic | jax.Array | Tracer):
         return False
     if not all(map(_is_ours, type(value).__mro__)):
         return True

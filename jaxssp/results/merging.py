@@ -2,7 +2,7 @@
 
 import json
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import xarray as xr
@@ -46,7 +46,7 @@ def merge(results: Iterable[xr.Dataset]) -> xr.Dataset:
     return merged.sortby("seed")
 
 
-def _check_one_experiment(parts: list[xr.Dataset]) -> None:
+def _check_one_experiment(parts: Sequence[xr.Dataset]) -> None:
     """Compare all pairs, since two parts may each agree with a third that records less."""
     distinct: dict[int, Experiment] = {}
     by_source = False

@@ -48,7 +48,8 @@ class Outline:
         kinds = tuple((x.shape, _dtype(x)) for x in as_arrays(leaves))
         players = zip(("learner", "adversary"), setup.fingerprints, strict=True)
         known = {name: None for name, found in players if found and not found.calls_back}
-        essence = jax.tree.structure(evolve(setup, **known))
+        digests = tuple(found and found.digest for found in setup.fingerprints)
+        essence = jax.tree.structure(evolve(setup, fingerprints=digests, **known))
         return cls(structure, essence, kinds, _nothing.trace().jaxpr)
 
     def shapes(self, device: Any = None) -> Setup:

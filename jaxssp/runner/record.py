@@ -23,13 +23,15 @@ from jaxssp.runner.jobs import Job
 from jaxssp.runner.request import Point, Request
 from jaxssp.runner.sweep import ADVERSARY
 
-# All the settings that `jax.random` reads and that change its numbers.
-RANDOM_SETTINGS = (
-    "jax_default_prng_impl",
-    "jax_high_dynamic_range_gumbel",
-    "jax_random_seed_offset",
-    "jax_threefry_partitionable",
-)
+# The settings that change the numbers of `jax.random`, and how a JAX that lacks one behaves.
+RANDOM_SETTINGS = {
+    "jax_default_prng_impl": "threefry2x32",
+    "jax_high_dynamic_range_gumbel": False,
+    "jax_legacy_random_uniform": True,
+    "jax_random_normal_mode": "low",
+    "jax_random_seed_offset": 0,
+    "jax_threefry_partitionable": True,
+}
 
 # One pair, or a pair for each point of the adversary's sweep if they differ.
 UsedBounds = list[float] | dict[str, list[float]]
@@ -57,7 +59,9 @@ def experiment_of(request: Request, jobs: list[Job]) -> Experiment:
         experiment["traces"] = {f"{library_versions()}, {python}": traces}
     if any(found and found.draws for job in jobs for found in job.shared.fingerprints):
         values = jax.config.values
-        experiment["random_settings"] = {x: values[x] for x in RANDOM_SETTINGS if x in values}
+        experiment["random_settings"] = {
+            name: values.get(name, x) for name, x in RANDOM_SETTINGS.items()
+        }
     return experiment
 
 

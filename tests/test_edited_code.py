@@ -126,6 +126,11 @@ EDITS = {
         "f()",
         "C.a[2500] = 1",
     ),
+    "too deep to read": (
+        "L = [0.1, ()]; f = jax.jit(lambda: L[0])\nfor _ in range(5000): L[1] = (L[1],)",
+        "f()",
+        "L[0] = 0.2",
+    ),
     "import under jit": (
         "import helpers; helpers.G = 0.1\n@jax.jit\ndef f():\n from helpers import G\n return G",
         "f()",

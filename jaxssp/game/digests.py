@@ -155,7 +155,7 @@ class Digests:
         if isinstance(value, Settings) or self._is_users(module):
             yield _fields(value) if self._reads_variables else None
         elif package_of(type(value)) == "pandas" and hasattr(value, "__array__"):
-            yield from _array(np.asarray(value))
+            yield from (*_array(np.asarray(value)), *getattr(value, "axes", ()))
         else:
             yield _ADDRESS.sub("", repr(value)) if self._reads_variables else None
             if self._nested_objects < MOST_NESTED_OBJECTS:

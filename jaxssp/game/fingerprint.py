@@ -91,7 +91,10 @@ def fingerprint(player: Learner | Adversary, mdp: MDP, episodes: int) -> Fingerp
     # because JAX never frees a context's traces, which take up to megabytes.
     package = package_of(type(player))
     reader = Digests(package)
-    code = reader.of(_shapes(player))
+    try:
+        code = reader.of(_shapes(player))
+    except Exception:  # it names an object that cannot be read, and which may have changed
+        code = uuid.uuid4().hex
     arrays = tuple(id(x) for x in reader.arrays if not is_copied(x))
     forget_stale_copies(reader.arrays)
     with _traces((code, arrays)):

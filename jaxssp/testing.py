@@ -23,6 +23,7 @@ from jaxssp.core.settings import evolve, is_compiled_in
 from jaxssp.game import players
 from jaxssp.game.adversary import Adversary
 from jaxssp.game.faults import SimulationError
+from jaxssp.game.fingerprint import fingerprint, is_debugging
 from jaxssp.game.learner import Feedback, Learner
 from jaxssp.game.reward_range import earning_pairs
 from jaxssp.game.users import POLICY_TOLERANCE, Mapped
@@ -146,6 +147,9 @@ def _cases(
     player: Any, prefix: str, mdp: MDP, learners: Any, adversary: Adversary, episodes: int
 ) -> Iterator[_Case]:
     """The player's own settings for two seeds, then each numeric setting changed in turn."""
+    first, second = (fingerprint(player, mdp, episodes) for _ in range(2))
+    if first and second and first.digest != second.digest and not is_debugging():
+        raise ContractError("it computes something else each time it is traced: draw from `key`")
     changes = _other_settings(player)
     sweep = {f"{prefix}.{name}": [getattr(player, name), x] for name, x in changes.items()}
     options: Any = {"episodes": episodes, "record": episodes, "sweep": sweep, "progress": False}

@@ -200,7 +200,7 @@ class Overpaying(js.Adversary):
         (GreedyBandit(), "feedback.rewards is hidden"),
         (Branching(), "declare it with jaxssp.static"),
         (Growing(), "must return a state like that of init"),
-        (Impure(), "but stepping by hand gives"),
+        (Impure(), "something else each time it is traced"),
         (Crosstalking(), "(other seeds in its batch|stepping by hand)"),
         (Snooping(), "but stepping by hand gives"),
         (Boastful(), "above its bound 0.01"),

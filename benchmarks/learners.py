@@ -35,6 +35,12 @@ LEARNERS = {
 FEATURES = 4
 
 
+def learner_of(row, mdp):
+    name, options, _ = LEARNERS[row]
+    features = np.random.default_rng(0).normal(size=(*mdp.shape[:2], FEATURES))
+    return getattr(js, name)(*[features] * (name == "FeatureREPS"), **options)
+
+
 def measure(mdp, learner, episodes, seeds):
     """Microseconds per seed-episode, seconds to compile, and the solver's mean iterations."""
     compiling, seconds, results = time_simulate(mdp, learner, seeds, episodes)
@@ -51,16 +57,13 @@ def main():
         parser.error(f"there is no row {unknown.pop()!r}; the rows are {'; '.join(LEARNERS)}")
     shape, episodes, seeds = ((2, 3, 2), 20, 2) if arguments.quick else ((10, 10, 4), 2000, 256)
     mdp = js.problems.random_layered(*shape)
-    features = np.random.default_rng(0).normal(size=(*shape[:2], FEATURES))
 
     print(f"{mdp}, {episodes:,} episodes, wall time on all cores\n")
     print("| Learner | Seeds | µs per seed-episode | Times FPOP | Compile, s | Iterations |")
     print("|---|---:|---:|---:|---:|---:|")
     costs = {}
     for row in dict.fromkeys(["FPOP", *(arguments.names or LEARNERS)]):
-        name, options, fewer = LEARNERS[row]
-        learner = getattr(js, name)(*[features] * (name == "FeatureREPS"), **options)
-        count = max(seeds // fewer, 2)
+        learner, count = learner_of(row, mdp), max(seeds // LEARNERS[row][2], 2)
         costs[row], compiling, iterations = measure(mdp, learner, episodes, count)
         solver = "" if iterations is None else f"{iterations:.1f}"
         print(

@@ -12,7 +12,6 @@ import jax
 import numpy as np
 
 import jaxssp as js
-from jaxssp.runner.allowance import usable_cores
 
 ETA, EVERY = 0.03, 50
 LEARNERS = {
@@ -92,9 +91,8 @@ def time_simulate(mdp, learner, seeds, episodes, adversary=None, record=1):
         options = {"episodes": episodes, "seeds": seeds, "record": record, "progress": False}
         return js.simulate(mdp, learner, rewards, **options)
 
-    # The library's learners need no new compilation for another number of episodes.
-    few = 1 if learner.is_batched else episodes
-    compiling = timed(call, few)[0] - timed(call, few)[0]
+    # None of these learners needs a new compilation for another number of episodes.
+    compiling = timed(call, 1)[0] - timed(call, 1)[0]
     return max(compiling, 0), *best_of(lambda: call(episodes))
 
 
@@ -113,6 +111,8 @@ def rate(per_second):
 
 
 def print_machine():
+    from jaxssp.runner.allowance import usable_cores  # which revisions.py may not find
+
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
     names = [line.partition(": ")[2] for line in lines if line.startswith("model name")]

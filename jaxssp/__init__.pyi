@@ -1,4 +1,5 @@
 from . import adversaries as adversaries
+from . import parts as parts
 from . import plot as plot
 from . import problems as problems
 from . import testing as testing
@@ -6,16 +7,15 @@ from ._version import __version__ as __version__
 from .core.settings import static as static
 from .game.adversary import Adversary as Adversary
 from .game.faults import SimulationError as SimulationError
-from .game.learner import Feedback as Feedback
+from .game.feedback import Feedback as Feedback
 from .game.learner import Learner as Learner
 from .game.run import run as run
-from .learners.bounds import Bound as Bound
 from .learners.dynamic_oreps import DynamicOREPS as DynamicOREPS
 from .learners.explore_then_commit import ExploreThenCommit as ExploreThenCommit
 from .learners.feature_reps import FeatureREPS as FeatureREPS
+from .learners.follow_the_leader import FollowTheLeader as FollowTheLeader
+from .learners.fpl import FPL as FPL
 from .learners.fpop import FPOP as FPOP
-from .learners.leaders import FPL as FPL
-from .learners.leaders import FollowTheLeader as FollowTheLeader
 from .learners.mdp_exp3 import MDPExp3 as MDPExp3
 from .learners.oppo import OPPO as OPPO
 from .learners.oreps import OREPS as OREPS
@@ -27,6 +27,7 @@ from .learners.uniform import Uniform as Uniform
 from .learners.uob_reps import UOBREPS as UOBREPS
 from .model.mdp import MDP as MDP
 from .model.task import Task as Task
+from .parts.bounds import Bound as Bound
 from .readers.rewards import read_rewards as read_rewards
 from .readers.series import read_series as read_series
 from .readers.toy_text import from_gymnasium as from_gymnasium
@@ -43,7 +44,7 @@ from .solvers.flows import policy_of as policy_of
 from .solvers.optimism import plan_optimistic as plan_optimistic
 from .solvers.paths import Path as Path
 from .solvers.paths import sample_path as sample_path
+from .solvers.planning import evaluate as evaluate
+from .solvers.planning import plan as plan
 from .solvers.projection import dual_objective as dual_objective
 from .solvers.projection import project as project
-from .solvers.values import evaluate as evaluate
-from .solvers.values import plan as plan

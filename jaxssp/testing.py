@@ -13,30 +13,30 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 import xarray as xr
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import ArrayLike, Float, Int
 
 from jaxssp.adversaries.given import Replay
-from jaxssp.backend.arrays import one_run
-from jaxssp.core import random
-from jaxssp.core.checks import whole_number
+from jaxssp.core.checks import as_float, whole_number
 from jaxssp.core.settings import evolve, is_compiled_in
 from jaxssp.game import players
 from jaxssp.game.adversary import Adversary
 from jaxssp.game.faults import SimulationError
+from jaxssp.game.feedback import Feedback
 from jaxssp.game.fingerprint import fingerprint, is_debugging
-from jaxssp.game.learner import Feedback, Learner
+from jaxssp.game.keys import Keys
+from jaxssp.game.learner import Learner
 from jaxssp.game.reward_range import earning_pairs
-from jaxssp.game.users import POLICY_TOLERANCE, Mapped
-from jaxssp.learners.bounds import EVERY_RUN
 from jaxssp.learners.uniform import Uniform
 from jaxssp.model.dynamics import Dynamics
 from jaxssp.model.mdp import MDP, check_single
 from jaxssp.model.task import HiddenError, Task
+from jaxssp.parts.bounds import EVERY_RUN
 from jaxssp.runner.devices import Team
 from jaxssp.runner.simulate import simulate
 from jaxssp.runner.sweep import with_settings
-from jaxssp.solvers.paths import Path, sample_paths
-from jaxssp.solvers.values import evaluate, plan
+from jaxssp.solvers.paths import Path, sampled
+from jaxssp.solvers.planning import evaluate, plan
+from jaxssp.solvers.values import POLICY_TOLERANCE
 
 __all__ = ["ContractError", "check_adversary", "check_learner", "example_mdp"]
 
@@ -193,21 +193,27 @@ def _other_settings(player: Any) -> dict[str, float]:
 
 def _learners_policies(mdp: MDP, case: _Case, table: Float[np.ndarray, "T L S A"]) -> list[Any]:
     learner, (low, high) = case.player, REWARD_BOUNDS
-    # In simulate a built-in learner's counts follow the rows' storage. Here even that is hidden.
+    # In simulate a learner's counts follow the rows' storage. Here even that is hidden.
     shown = mdp if learner.knows_transitions else evolve(mdp, successors=None)
     task = Task(shown, learner, episodes=len(table))
-    state = _call("init", learner, task, _draws(case.seed, 0, True).first)
+    keys = _keys(case.seed)
+    state = _call("init", learner, task, keys.learner.to_begin)
     policies = []
     for episode, rewards in enumerate((table - low) / (high - low) * mdp.available):
-        keys = _draws(case.seed, episode, True)
-        policies.append(np.asarray(_call("policy", learner, task, state, keys.to_act)))
+        policies.append(
+            np.asarray(_call("policy", learner, task, state, keys.learner.to_act(episode)))
+        )
         _check_policy(mdp, policies[-1], f"in episode {episode + 1} of {case.label}")
-        states, actions = jax.device_get(_path(mdp, policies[-1], keys.path, episode))
+        states, actions = jax.device_get(_path(mdp, policies[-1], keys, episode))
         path_rewards = rewards[np.arange(len(rewards)), states, actions]
         told = Feedback(
-            states, actions, path_rewards, rewards if learner.feedback == "full" else None
+            states,
+            actions,
+            path_rewards,
+            rewards if learner.feedback == "full" else None,
+            policies[-1],
         )
-        state = _call("update", learner, task, state, told, keys.to_update)
+        state = _call("update", learner, task, state, told, keys.learner.to_update(episode))
     for name, value in _call("diagnostics", learner, task, state).items():
         if not (np.isfinite(value) and np.isfinite(case.reported[name]).all()):
             raise ContractError(f"the diagnostic {name!r} is not finite for {case.label}")
@@ -219,13 +225,17 @@ def _adversarys_rewards(
 ) -> Float[np.ndarray, "T L S A"]:
     adversary = case.player
     task = Task(mdp, adversary, episodes=episodes)
-    state = _call("init", adversary, task, _draws(case.seed, 0, False).first)
+    keys = _keys(case.seed)
+    state = _call("init", adversary, task, keys.adversary.to_begin)
     table = []
     for episode in range(episodes):
-        keys = _draws(case.seed, episode, False)
-        table.append(_call("rewards", adversary, task, state, np.int32(episode), keys.to_act))
-        path = _path(mdp, policy, keys.path, episode) if adversary.adaptive else None
-        state = _call("update", adversary, task, state, path, keys.to_update)
+        table.append(
+            _call(
+                "rewards", adversary, task, state, np.int32(episode), keys.adversary.to_act(episode)
+            )
+        )
+        path = _path(mdp, policy, keys, episode) if adversary.adaptive else None
+        state = _call("update", adversary, task, state, path, keys.adversary.to_update(episode))
     return np.where(earning_pairs(mdp), np.array(table, float), 0)
 
 
@@ -260,28 +270,13 @@ def _compare(mdp: MDP, case: _Case, policies: list[Any], table: np.ndarray, boun
             )
 
 
-class _Draws(NamedTuple):
-    """The keys that `simulate` uses in one episode of one seed."""
-
-    first: PRNGKeyArray
-    to_act: PRNGKeyArray
-    to_update: PRNGKeyArray
-    path: random.Keys
-
-
-@functools.partial(jax.jit, static_argnums=2)
-def _draws(seed: Any, episode: Any, for_learner: bool) -> _Draws:
-    seeds = random.keys_of_seeds(seed[None].astype(np.uint32))
-    own = random.derive(seeds, random.Purpose.LEARNER) if for_learner else seeds
-    stream = Mapped(None, own, episode[None])
-    words = one_run([own, stream.key(0), stream.key(1)])
-    first, to_act, to_update = (jax.random.wrap_key_data(x, impl="threefry2x32") for x in words)
-    return _Draws(first, to_act, to_update, random.derive(seeds, random.Purpose.PATH))
+def _keys(seed: int) -> Keys:
+    return Keys.of(np.array([0, seed], np.uint32))
 
 
 @jax.jit
-def _path(mdp: MDP, policy: Float[Array, "L S A"], keys: random.Keys, episode: Any) -> Path:
-    return one_run(sample_paths(Dynamics.of(mdp), policy[..., None], keys, episode))
+def _path(mdp: MDP, policy: Float[ArrayLike, "L S A"], keys: Keys, episode: int) -> Path:
+    return sampled(Dynamics.of(mdp), as_float(policy), keys.path, episode)
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -9,7 +9,6 @@ from cases import Hedge, problem
 from family import variants
 
 import jaxssp as js
-from jaxssp.game.episode import Setup
 from jaxssp.runner import program
 
 
@@ -26,7 +25,9 @@ def test_every_learner_lowers_for_a_tpu(name, options):
     features = [np.ones((*problem("dense").shape[:2], 2))] * (name == "FeatureREPS")
     learner = getattr(js, name, Hedge)(*features, **options)
     seeds, bounds = np.zeros((2, 8), np.uint32), np.array([[0.0], [1.0]])
-    setup = Setup.of(problem("dense"), learner, js.adversaries.Switching(3), 10, bounds, seeds)
+    setup = program.Batch.of(
+        problem("dense"), learner, js.adversaries.Switching(3), 10, bounds, seeds
+    )
     chunk = program.Chunk(0, np.ones(1, np.int32), np.zeros(1, bool), 1)
 
     def play():

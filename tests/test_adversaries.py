@@ -10,7 +10,7 @@ import jaxssp as js
 from jaxssp.adversaries import Adaptive, Alternating, Bernoulli, Drifting, Fixed, Replay, Switching
 from jaxssp.game.players import reward_bounds
 from jaxssp.model import tables
-from jaxssp.runner import engines
+from jaxssp.runner import engines, streaming
 
 KEY = jax.random.key(0)
 
@@ -147,9 +147,11 @@ def test_a_memory_map_is_streamed_in_windows(leading, tmp_path, monkeypatch):
     np.save(tmp_path / "rewards.npy", random_table(mdp, 0, *leading))
     mapped = np.load(tmp_path / "rewards.npy", mmap_mode="r")
     whole = js.simulate(mdp, js.MDPExp3(), Replay(jnp.asarray(mapped), (0, 1)), seeds=[3, 1])
-    monkeypatch.setattr(engines, "WINDOW_BYTES", 7 * 8 * mapped[0].reshape(-1, *mdp.shape)[0].size)
-    sent, part = [], Replay.part
-    monkeypatch.setattr(Replay, "part", lambda *call: sent.append(call[-1]) or part(*call))
+    monkeypatch.setattr(
+        streaming, "WINDOW_BYTES", 7 * 8 * mapped[0].reshape(-1, *mdp.shape)[0].size
+    )
+    sent, part = [], engines.window_of
+    monkeypatch.setattr(engines, "window_of", lambda *call: sent.append(call[-1]) or part(*call))
     streamed = js.simulate(mdp, js.MDPExp3(), Replay(mapped, (0, 1)), seeds=[3, 1])
     np.testing.assert_allclose(streamed.regret, whole.regret, atol=1e-5)
     assert 0 < max(sent) <= 7
@@ -175,7 +177,7 @@ def test_traced_rewards_need_bounds():
         (lambda go: go(Replay(np.zeros((3, 5, 1, 1, 2))), seeds=[3]), "seed 3 .* rows for 3 seeds"),
         (lambda go: go(Replay(np.zeros((5, 1, 2, 2)))), r"\(1, 1, 2\), not \(1, 2, 2\)"),
         (lambda go: Replay(np.zeros((1, 1, 2))), r"\[T, L, S, A\] or \[seeds, T, L, S, A\]"),
-        (lambda go: go(Fixed(np.zeros((1, 2))), episodes=1), "Fixed's rewards must have shape"),
+        (lambda go: go(Fixed(np.zeros((2, 2))), episodes=1), "Fixed's rewards must have shape"),
         (lambda go: Fixed([[[0, 1]]], bounds=(1, 1)), "low < high"),
         (lambda go: go(Fixed([[[1e9, 1e9 + 1]]]), episodes=1), "float32 cannot tell"),
         (lambda go: go(Bernoulli([[[0.5, 1.2]]]), episodes=1), "state 0, action 1 has 1.2"),

@@ -94,7 +94,7 @@ class Run:
 
 @functools.partial(jax.jit, static_argnums=2)
 def _uniform(key, number, shape):
-    return random.uniform(random.from_jax(key), number, shape)
+    return random.uniform(random.from_jax(key)[:, None], number, shape)
 
 
 def plain_optimist(run, confidence, scale, delta, eta=None):

@@ -11,8 +11,9 @@ from scipy.special import entr, logsumexp
 from triples_reference import Polytope
 
 import jaxssp as js
-from jaxssp.core.sums import Sum
-from jaxssp.model import layers
+from jaxssp.backend import layers
+from jaxssp.backend.arrays import as_batch
+from jaxssp.backend.sums import Compensated
 from jaxssp.model.dynamics import Dynamics
 from jaxssp.solvers.iteration import Guess
 from jaxssp.solvers.rows import Ball, Box, nearest
@@ -74,9 +75,11 @@ def test_the_nearest_row_agrees_with_root_finding(shape, spread):
 
 @jax.jit
 def project_on(mdp, log_weights, real, sets):
-    dynamics = Dynamics.of(mdp)
-    logits = Sum.starting_at(jnp.where(dynamics.layers.playable, log_weights[..., None], -jnp.inf))
-    log_rows = Sum.starting_at(jnp.where(real, 0.0, -jnp.inf)[..., None])
+    dynamics = as_batch(Dynamics.of(mdp))
+    logits = Compensated.starting_at(
+        jnp.where(dynamics.layers.playable, log_weights[..., None], -jnp.inf)
+    )
+    log_rows = Compensated.starting_at(jnp.where(real, 0.0, -jnp.inf)[..., None])
     nothing = jnp.zeros((mdp.shape[0] * mdp.shape[1], 1))
     guess = Guess(nothing, nothing, jnp.full(1, 1 / mdp.shape[0]))
     found = project_triples(
@@ -102,7 +105,7 @@ def test_radius_0_gives_the_known_projection_with_each_rows_entropy_added(shape)
 def test_the_upper_occupancy_bound_agrees_with_a_linear_program(unrolled):
     mdp = cases.problem("deterministic")
     _, available, start = reference.arrays(mdp)
-    polytope, dynamics = Polytope(available, start), Dynamics.of(mdp, may_unroll=unrolled)
+    polytope, dynamics = Polytope(available, start), as_batch(Dynamics.of(mdp)).laid_out(unrolled)
     layout, rng = dynamics.layout, np.random.default_rng(0)
 
     @jax.jit

@@ -11,6 +11,8 @@ from cases import Hedge, random_table
 from family import learner_classes, variants
 
 import jaxssp as js
+from jaxssp.backend.branching import in_any_run
+from jaxssp.model.task import dynamics_of
 from jaxssp.runner import blocks, schedule
 from jaxssp.testing import ContractError, check_adversary, check_learner, example_mdp
 
@@ -62,7 +64,6 @@ def test_built_in_learner(name, options, resuming):
     if "features" in fields:
         settings["features"] = np.random.default_rng(0).normal(size=(*MDP.shape[:2], 2))
     learner = cls(**settings, **options)
-    assert learner.is_batched
     check_learner(learner)
 
 
@@ -71,7 +72,6 @@ def test_built_in_adversary(name, resuming):
     cls = getattr(js.adversaries, name)
     keys = {name, *(field.name for field in dataclasses.fields(cls))}
     adversary = cls(*(value for key, value in ADVERSARY_ARGUMENTS.items() if key in keys))
-    assert adversary.is_batched
     check_adversary(adversary)
 
 
@@ -168,22 +168,27 @@ class Boastful(Hedge):
 
 
 class Crosstalking(js.FollowTheLeader):
-    """A batched learner whose runs see each other's paths."""
+    """Reaches into the back end, so that its runs see each other's paths."""
 
-    def learn(self, task, state, feedback):
-        tilt = np.arange(3)[:, None] * (feedback.path.states.sum() % 3 - 1)
-        tilted = jax.tree.map(lambda rewards: rewards + tilt, feedback.shifted)
-        return super().learn(task, state, feedback._replace(shifted=tilted))
+    def update(self, task, state, feedback, key):
+        anyone = in_any_run(feedback.states.sum() % 3 == 0)
+        return state.plus(feedback.rewards + np.arange(3) * jnp.where(anyone, 1, -1))
 
 
 class Snooping(js.Uniform):
-    """A batched learner that reads the true support from the storage of its counts."""
+    """Reads the true support from the storage of its counts."""
 
-    def act(self, task, state):
-        rows = task.dynamics.stacked
-        leads_to = 0 if rows.successors is None else rows.successors.sum(axis=3)
-        weights = rows.playable * (1 + leads_to)
-        return task.dynamics.layout.split(weights / weights.sum(axis=2, keepdims=True))
+    def policy(self, task, state, key):
+        lists = dynamics_of(task).stacked.successors
+        return jax.nn.softmax(
+            jnp.zeros(task.shape) + (0 if lists is None else lists.sum(axis=3)),
+            where=task.available,
+        )
+
+
+class Forgetful(js.adversaries.Drifting):
+    def rewards_change(self, episode):
+        return episode % 2 == 0
 
 
 class Overpaying(js.Adversary):
@@ -203,6 +208,7 @@ class Overpaying(js.Adversary):
         (Impure(), "something else each time it is traced"),
         (Crosstalking(), "(other seeds in its batch|stepping by hand)"),
         (Snooping(), "but stepping by hand gives"),
+        (Forgetful(5), "but stepping by hand gives"),
         (Boastful(), "above its bound 0.01"),
         (Overpaying(), "is 1.1, which is outside its bounds"),
     ],

@@ -10,10 +10,11 @@ from cases import Hedge, chain
 from jax.extend.random import threefry_2x32
 
 import jaxssp as js
+from jaxssp.backend.arrays import spread
 from jaxssp.backend.control import when
 from jaxssp.backend.mapping import map_last
+from jaxssp.backend.sums import Compensated
 from jaxssp.core import random
-from jaxssp.core.sums import Sum
 from jaxssp.solvers.iteration import Guess, iterate
 
 
@@ -112,7 +113,7 @@ def test_the_random_stream_is_pinned(x64):
 
 
 def test_uniform_draws_are_uniform_and_independent():
-    keys = random.keys_of_seeds(jnp.arange(200, dtype=jnp.uint32))
+    keys = jnp.arange(200, dtype=jnp.uint32) * jnp.uint32([[0], [1]])
     draws = np.stack([random.uniform(keys, step, (250,)) for step in (0, 1)]).astype(float)
     assert 0 < draws.min() < draws.max() < 1
     counts = np.histogram(draws, 10, (0, 1))[0]
@@ -126,7 +127,7 @@ def test_a_sum_does_not_drift():
     def add(total, i):
         return total.plus(jnp.full(1, 9.1)).settle_at_times(i[None]), None
 
-    total, _ = jax.lax.scan(add, Sum.starting_at(jnp.zeros(1)), jnp.arange(100_000))
+    total, _ = jax.lax.scan(add, Compensated.starting_at(jnp.zeros(1)), jnp.arange(100_000))
     assert float(total.total[0]) == pytest.approx(910_000, abs=0.5)
 
 
@@ -154,7 +155,7 @@ def test_mapping_each_operation_is_vmap():
         rng.normal(size=3),
         jax.random.split(jax.random.key(0), 3),
     )
-    ours = jax.jit(lambda *x: map_last(function, 3, *x))(*arguments)
+    ours = jax.jit(lambda *x: spread(map_last(function, *x)))(*arguments)
     theirs = jax.jit(jax.vmap(function, -1, -1))(*arguments)
     jax.tree.map(
         lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5, strict=True), ours, theirs

@@ -1,52 +1,68 @@
-"""The true transitions stay in FPOP's confidence sets at least as often as promised."""
+"""The true transitions stay in the confidence sets at least as often as promised."""
 
 import itertools
 
-import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from cases import problem
 
 import jaxssp as js
-from jaxssp.game.episode import Game, Setup
 
-MDP, SEEDS, EPISODES, DELTA = problem("dense"), 200, 500, 0.05
-TRUTH = np.asarray(MDP.probabilities)[..., None]
-
-
-def in_balls(sets):
-    return abs(sets.balls.center - TRUTH).sum(axis=3) <= sets.balls.radius
+MDP, SEEDS, EPISODES, DELTA = problem("dense"), 200, 1000, 0.05
+TRUTH = np.asarray(MDP.probabilities)
 
 
-def in_intersections(sets):
+def in_balls(state):
+    balls = state.sets.rows
+    return abs(balls.center - TRUTH).sum(axis=3) <= balls.radius
+
+
+def in_intersections(state):
     # A ball that was left out may have missed the truth.
     members = np.array(list(itertools.product([0, 1], repeat=3)))[:, ::-1]
-    masses = np.einsum("uk,lsakr->lusar", members, TRUTH).reshape(3, 8, -1, 1)
-    return (masses >= sets.floors - 1e-6) & (sets.refused == 0)
+    masses = np.einsum("uk,lsak->lusa", members, TRUTH).reshape(3, 8, -1)
+    return (masses >= state.sets.rows.floors - 1e-6) & (state.sets.rows.refused == 0)
 
 
-@jax.jit(static_argnums=1)
-def always_covered(setup, covers):
-    game = Game.of(setup)
+def in_boxes(state):
+    low, high = state.boxes
+    return ((low <= TRUTH) & (high >= TRUTH)) | ~MDP.available[..., None]
 
-    def step(state, episode):
-        state = game.play(state, episode)
-        return state, covers(state.learner.epoch.sets).all(axis=(0, 1, 2))
 
-    return jax.lax.scan(step, game.begin(setup.seeds), np.arange(EPISODES))[1].all(axis=0)
+class Watched(js.Learner):
+    """Reports whether the learner that it holds has always covered the truth."""
+
+    inner: js.Learner
+    covers: object
+    feedback: str = "full"
+
+    def init(self, task, key):
+        return self.inner.init(task, key), jnp.array(True)
+
+    def policy(self, task, state, key):
+        return self.inner.policy(task, state[0], key)
+
+    def update(self, task, state, feedback, key):
+        inner = self.inner.update(task, state[0], feedback, key)
+        return inner, state[1] & self.covers(inner).all()
+
+    def diagnostics(self, task, state):
+        return {"covered": state[1]}
 
 
 @pytest.mark.parametrize(
-    ("confidence", "covers"), [("nested", in_balls), ("intersection", in_intersections)]
+    ("learner", "covers", "narrow"),
+    [
+        (js.FPOP(delta=DELTA), in_balls, 0.1),
+        (js.FPOP(delta=DELTA, confidence="intersection"), in_intersections, 0.1),
+        (js.UOBREPS(delta=DELTA), in_boxes, 0.01),
+    ],
+    ids=["balls", "intersections", "boxes"],
 )
-def test_coverage(confidence, covers):
-    seeds = np.array([[0] * SEEDS, range(SEEDS)], np.uint32)
-
-    def coverage(scale):
-        learner = js.FPOP(delta=DELTA, radius_scale=scale, confidence=confidence)
-        bounds = np.array([[0.0], [1.0]])
-        setup = Setup.of(MDP, learner, js.adversaries.Switching(50), EPISODES, bounds, seeds)
-        return np.mean(always_covered(setup, covers))
-
-    assert coverage(1) >= 1 - DELTA
-    assert coverage(0.1) < 0.5  # so the check can fail
+def test_coverage(learner, covers, narrow):
+    watched, sweep = Watched(learner, covers, learner.feedback), {"radius_scale": [1, narrow]}
+    options = {"episodes": EPISODES, "seeds": SEEDS, "record": 1, "sweep": sweep}
+    covered = js.simulate(MDP, watched, js.adversaries.Switching(50), **options).covered
+    assert covered.sel(radius_scale=1).mean() >= 1 - DELTA
+    assert covered.sel(radius_scale=narrow).mean() < 0.5  # so the check can fail

@@ -32,7 +32,7 @@ def on_three_devices(folder):
     used, advance = set(), blocks.Block.advance
 
     def spy(block):
-        used.update(block._state.path_keys.devices())
+        used.update(block._state.fault.cause.devices())
         return advance(block)
 
     blocks.Block.advance = spy

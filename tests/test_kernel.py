@@ -10,13 +10,12 @@ from jax import lax
 
 import jaxssp as js
 from jaxssp.adversaries import Adaptive, Drifting, Switching
-from jaxssp.backend import arrays, kernel
+from jaxssp.backend import arrays, kernel, lookup
 from jaxssp.backend.control import wherever
 from jaxssp.backend.mapping import map_last
 from jaxssp.backend.products import add_at, matmul
-from jaxssp.game.episode import Setup
-from jaxssp.model import lookup
 from jaxssp.runner import compiling, sizing
+from jaxssp.runner.program import Batch
 
 CPU = jax.devices("cpu")[0]
 
@@ -46,7 +45,7 @@ def assert_close(found, expected, tolerance=1e-12):
 
 def is_one_kernel(learner, adversary):
     seeds, bounds = np.zeros((2, 4), np.uint32), np.array([[0.0], [1.0]])
-    setup = Setup.of(problem("sparse"), learner, adversary, 10, bounds, seeds)
+    setup = Batch.of(problem("sparse"), learner, adversary, 10, bounds, seeds)
     return compiling.is_one_kernel(compiling.Outline.of(setup), CPU, False)
 
 
@@ -173,7 +172,7 @@ def test_users_scatters_keep_their_meaning(runs, float64):
     # With negative indices, repeated ones and some that lie outside.
     index = np.array([[1, 4, -1], [-7, 1, 5], [9, 1, 0], [-2, 3, 0]])[:, :runs]
     given = normal(4, 5, runs), index, normal(4, runs)
-    found = in_one_kernel(lambda *given: map_last(update, runs, *given), *given)
+    found = in_one_kernel(lambda *given: map_last(update, *given), *given)
     assert_close(found, jax.jit(jax.vmap(update, -1, -1))(*given))
 
 

@@ -195,7 +195,7 @@ def test_one_mdp_serves_both_precisions(float64):
 def test_wrong_arguments_are_named():
     mdp = problem("dense")
     with pytest.raises(ValueError, match=r"rewards must have shape \[L, S, A\] = \(3, 3, 2\), not"):
-        js.plan(mdp, np.zeros((3, 2)))
+        js.plan(mdp, np.zeros((3, 3)))
     with pytest.raises(ValueError, match="stack of 2 MDPs"):
         js.plan(js.MDP.stack([mdp, mdp]), np.zeros(mdp.shape))
     with pytest.raises(TypeError, match="one JAX key"):

@@ -171,3 +171,13 @@ def test_a_search_refuses_to_be_differentiated():
 
     with pytest.raises(TypeError, match="REPS has no derivative"):
         jax.jacfwd(regret)(0.1)
+
+
+def test_the_solver_does_not_cycle_among_rarely_visited_states():
+    """Seed 2 once did in episode 37: its overshoots were too small for the dual to show them."""
+    mdp, adversary = js.problems.grid(15, 15, success=0.999), js.adversaries.Switching(50)
+    results = js.simulate(mdp, js.REPS(), adversary, episodes=500, seeds=[2], record=500)
+    assert (
+        results.step_kl <= np.log(mdp.available.sum(axis=(1, 2))).sum() / 500 * (1 + 1e-6)
+    ).all()
+    assert results.iterations.max() < 1000

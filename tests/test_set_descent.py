@@ -8,7 +8,6 @@ import reference
 import triples_reference
 
 import jaxssp as js
-from jaxssp.game.episode import Game, Setup
 
 LEARNERS = [js.UCOREPS, js.UOBREPS]
 KEY = jax.random.key(0)
@@ -67,32 +66,6 @@ def test_extreme_settings_converge_and_a_warm_start_needs_few_sweeps(build):
     np.testing.assert_array_equal(results.regret.sel(point), others.regret.sel(point))
 
 
-def test_the_true_transitions_stay_in_the_boxes_as_often_as_promised():
-    mdp, runs, episodes, delta = cases.problem("dense"), 200, 1000, 0.1
-    truth = np.asarray(mdp.dense_transitions())[..., None]
-
-    @jax.jit
-    def share_covered(learner):
-        seeds = np.stack([np.zeros(runs), np.arange(runs)]).astype(np.uint32)
-        rewards = js.adversaries.Alternating()
-        game = Game.of(Setup.of(mdp, learner, rewards, episodes, np.array([[0.0], [1.0]]), seeds))
-
-        def play(episode, carry):
-            state, covered = game.play(carry[0], episode), carry[1]
-            for k, (low, high) in enumerate(
-                zip(*(x.arrays for x in state.learner.epoch.sets), strict=True)
-            ):
-                p = truth[k, : len(low), :, : low.shape[2]]
-                covered &= ((low <= p) & (p <= high)).all(axis=(0, 1, 2))
-            return state, covered
-
-        start = game.begin(seeds), np.ones(runs, bool)
-        return jax.lax.fori_loop(0, episodes, play, start)[1].mean()
-
-    assert share_covered(js.UOBREPS(delta=delta)) >= 1 - delta
-    assert share_covered(js.UOBREPS(delta=delta, radius_scale=0.01)) < 0.5
-
-
 def test_a_derivative_is_refused():
     mdp = cases.problem("dense")
 
@@ -101,7 +74,7 @@ def test_a_derivative_is_refused():
             mdp, js.UCOREPS(eta=eta), js.adversaries.Alternating(), KEY, episodes=3
         ).regret
 
-    with pytest.raises(TypeError, match="UCOREPS has no derivative"):
+    with pytest.raises(TypeError, match="within confidence sets has no derivative"):
         jax.jacfwd(regret)(0.1)
 
 

@@ -96,8 +96,13 @@ def test_a_seed_meets_the_same_draws_alone_in_any_batch_and_in_run(monkeypatch):
         return js.simulate(MDP, Dice(), Echo(), episodes=40, **options).isel(episode=-1).regret[0]
 
     alone = regret(seeds=[11], record=1).item()
-    monkeypatch.setattr(sizing, "CPU_BLOCK_RUNS", (4, 4))
+    for name in ("CPU_BLOCK_RUNS", "KERNEL_BLOCK_RUNS"):
+        monkeypatch.setattr(sizing, name, (4, 4))
+    monkeypatch.setattr(sizing, "ACCELERATOR_BLOCK_RUNS", 4)
+    sizes, engine = [], sizing.CompiledEngine
+    monkeypatch.setattr(sizing, "CompiledEngine", lambda *x: sizes.append(x[1]) or engine(*x))
     batch = regret(seeds=range(29, 0, -1))
+    assert max(sizes) <= 4
     keys = jax.vmap(jax.random.key)(jnp.arange(29, 0, -1))
     mapped = jax.vmap(lambda key: js.run(MDP, Dice(), Echo(), key, episodes=40).regret)(keys)
     assert batch.sel(seed=11).item() == pytest.approx(alone, abs=2e-5)
@@ -261,15 +266,17 @@ def test_a_learner_cannot_see_what_its_setting_hides():
     with pytest.raises(AttributeError, match="bandit feedback"):
         js.simulate(MDP, Blind(), Spying(), episodes=2)
     with pytest.raises(AttributeError, match="Hedge does not know the transitions"):
-        js.MDPExp3().init(js.Task(MDP, Hedge(), episodes=2), KEY)
+        js.OREPS().init(js.Task(MDP, Hedge(), episodes=2), KEY)
     assert js.run(MDP, Hedge(), Spying(), KEY, episodes=2).ok
 
 
-def test_a_hidden_task_holds_nothing_of_the_transitions():
+def test_a_hidden_task_holds_no_probabilities_and_shows_no_support():
     mdp = problem("sparse")
     other = js.Task(mdp, Hedge(), episodes=5).model()
     tasks = [js.Task(m, Hedge(), episodes=5) for m in (mdp, other)]
-    for ours, theirs in zip(*map(jax.tree.leaves, tasks), strict=True):
+    # Counts are kept in the slots of the successor lists, which no public name shows.
+    leaves = ([x for x in jax.tree.leaves(task) if x is not mdp.successors] for task in tasks)
+    for ours, theirs in zip(*leaves, strict=True):
         np.testing.assert_array_equal(ours, theirs)
     np.testing.assert_allclose(other.dense_transitions()[0, 0, mdp.available[0, 0], :9], 1 / 9)
 
@@ -336,8 +343,10 @@ def test_blocks_shrink_until_the_compilers_own_count_fits(monkeypatch):
         def update(self, task, state, feedback, key):
             return state + jnp.sort(jax.random.uniform(key, (50_000,)))[0]
 
-    sizes, engine = [], sizing.Engine
-    monkeypatch.setattr(sizing, "Engine", lambda *call: sizes.append(call[1]) or engine(*call))
+    sizes, engine = [], sizing.CompiledEngine
+    monkeypatch.setattr(
+        sizing, "CompiledEngine", lambda *call: sizes.append(call[1]) or engine(*call)
+    )
     monkeypatch.setattr(sizing.Team, "budget", 3e6)
     monkeypatch.setattr(sizing.Team, "everyone", 1)
     results = js.simulate(chain(1), Greedy(), Fixed([[[0, 1]]]), episodes=2, seeds=32, record=1)

@@ -1,17 +1,12 @@
 """An adversary that watches the learner."""
 
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxssp.adversaries.batched import BatchAdversary
-from jaxssp.backend.arrays import first_best
-from jaxssp.core import random
-from jaxssp.core.checks import LARGEST_COUNT
-from jaxssp.model.task import BatchTask
-from jaxssp.solvers.paths import Path
+from jaxssp import Adversary, Path, Task, parts
 
 
-class Adaptive(BatchAdversary):
+class Adaptive(Adversary):
     """In each state, the available action that the learner has taken least pays 1, the others 0.
 
     Ties go to the lowest action. Regret is against the rewards that occurred.
@@ -19,11 +14,16 @@ class Adaptive(BatchAdversary):
 
     adaptive = True
 
-    def begin(self, task: BatchTask, seeds: random.Keys) -> Int[Array, "L S A R"]:
-        return jnp.zeros((*task.shape, task.runs), jnp.int32)
+    def init(self, task: Task, key: PRNGKeyArray) -> Int[Array, "L S A"]:
+        return jnp.zeros(task.shape, jnp.int32)
 
-    def draw(self, task: BatchTask, state: Array, episode: Array) -> Bool[Array, "L S A R"]:
-        return first_best(-jnp.where(task.available, state, LARGEST_COUNT), axis=2)
+    def rewards(
+        self, task: Task, state: Array, episode: Array, key: PRNGKeyArray
+    ) -> Float[Array, "L S A"]:
+        taken = jnp.where(task.available, state, jnp.iinfo(jnp.int32).max)
+        actions = jnp.indices(task.shape, jnp.int32, sparse=True)[2]
+        rarest = jnp.where(taken == taken.min(axis=2, keepdims=True), actions, task.shape[2])
+        return parts.paid(task, actions == rarest.min(axis=2, keepdims=True))
 
-    def observe(self, task: BatchTask, state: Array, path: Path) -> Int[Array, "L S A R"]:
-        return path.add(state, 1)
+    def update(self, task: Task, state: Array, path: Path, key: PRNGKeyArray) -> Array:  # pyright: ignore[reportIncompatibleMethodOverride]
+        return state.at[jnp.arange(task.shape[0]), path.states, path.actions].add(1)

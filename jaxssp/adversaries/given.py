@@ -1,62 +1,57 @@
 """Adversaries that pay the user's own arrays."""
 
-import math
-from typing import Any
-
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, UInt32
 
-from jaxssp.adversaries.batched import BatchAdversary
-from jaxssp.core import random
-from jaxssp.core.checks import check_shape, default_float, is_traced
+from jaxssp import MDP, Adversary, Task, parts
+from jaxssp.core.checks import check_reward_shape, check_shape, is_traced
 from jaxssp.game.reward_range import checked_bounds, default_bounds, earning_pairs
-from jaxssp.model.mdp import MDP
-from jaxssp.model.task import BatchTask
 
 Bounds = tuple[float, float]
 
 
-class Given(BatchAdversary):
+class Given(Adversary):
     """Holds the array as `table`, since `rewards` is a method."""
 
-    table: Any
+    table: np.ndarray | Array
     bounds: Bounds | None  # pyright: ignore[reportIncompatibleVariableOverride]
 
     def __init__(self, rewards: ArrayLike, bounds: Bounds | None = None) -> None:
+        vars(self).update(table=rewards, bounds=bounds)
+        self.__post_init__()
+
+    def __post_init__(self) -> None:
         name = type(self).__name__
-        if bounds is None and is_traced(rewards):
+        if self.bounds is None and is_traced(self.table):
             raise ValueError(
                 f"{name} needs explicit bounds=(low, high), since its rewards are traced"
             )
-        table = table_field(f"{name}'s rewards", rewards)
-        vars(self).update(
-            table=table, bounds=None if bounds is None else checked_bounds(name, bounds)
-        )
+        bounds = None if self.bounds is None else checked_bounds(name, self.bounds)
+        vars(self).update(table=parts.numbers(f"{name}'s rewards", self.table), bounds=bounds)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(<{np.shape(self.table)} array>, bounds={self.bounds})"
 
-    def _bounds_over(self, mask: Any) -> Any:
-        return default_bounds(self.table, mask) if self.bounds is None else self.bounds
-
 
 class Fixed(Given):
-    """The same rewards, `[L, S, A]`, in every episode."""
+    """The same rewards, `[L, S, A]`, in every episode. Rewards `[S, A]` serve every layer."""
 
     def __init__(self, rewards: Float[ArrayLike, "L S A"], bounds: Bounds | None = None) -> None:
         super().__init__(rewards, bounds)
 
-    def bounds_on(self, mdp: MDP) -> Any:
-        check_shape("Fixed's rewards", self.table.shape, mdp.shape, "L, S, A")
-        return self._bounds_over(earning_pairs(mdp))
+    def bounds_on(self, mdp: MDP) -> Bounds:
+        check_reward_shape("Fixed's rewards", self.table.shape, mdp.shape)
+        earning = earning_pairs(mdp) if self.table.ndim == 3 else earning_pairs(mdp).any(axis=0)
+        return self.bounds or default_bounds(self.table, earning)
 
-    def changes(self, episode: Array) -> Bool[Array, ""]:
+    def rewards_change(self, episode: Array) -> Bool[Array, ""]:
         return episode == 0
 
-    def draw(self, task: BatchTask, state: Any, episode: Array) -> Float[Array, "L S A 1"]:
-        return self.table[..., None]
+    def rewards(
+        self, task: Task, state: tuple[()], episode: Array, key: PRNGKeyArray
+    ) -> Float[Array, "L S A"]:
+        return parts.paid(task, self.table)
 
 
 class Replay(Given):
@@ -76,9 +71,9 @@ class Replay(Given):
     def length(self) -> int:
         return self.table.shape[-4]
 
-    def bounds_on(self, mdp: MDP) -> Any:
+    def bounds_on(self, mdp: MDP) -> Bounds:
         check_shape("each episode of Replay's rewards", self.table.shape[-3:], mdp.shape, "L, S, A")
-        return self._bounds_over(earning_pairs(mdp))
+        return self.bounds or default_bounds(self.table, earning_pairs(mdp))
 
     @property
     def seed_count(self) -> int | None:
@@ -90,44 +85,15 @@ class Replay(Given):
                 f"seed {seeds.max()} has no rewards: Replay holds rows for {len(self.table)} seeds"
             )
 
-    def streamed_bytes(self, runs: int) -> int:
-        if not isinstance(self.table, np.ndarray):
-            return 0
-        return 8 * math.prod(self.table.shape[-3:]) * (runs if self.table.ndim == 5 else 1)
+    def init(self, task: Task, key: PRNGKeyArray) -> UInt32[Array, "2"]:
+        return parts.Noise.of(key).words
 
-    def part(self, seeds: Int[Any, " R"], first: int, episodes: int) -> BatchAdversary:
-        first = min(first, self.length - episodes)
-        rows = (seeds,) if self.table.ndim == 5 else ()
-        window = np.asarray(self.table[*rows, first : first + episodes], default_float())
-        return _Window(np.moveaxis(window, 0, -1) if rows else window[..., None], np.int32(first))
-
-    def begin(self, task: BatchTask, seeds: random.Keys) -> random.Keys:
-        return seeds
-
-    def draw(self, task: BatchTask, state: Array, episode: Array) -> Float[Array, "L S A #R"]:
-        table, (high, seed) = jnp.asarray(self.table), state
-        if table.ndim == 4:
-            return jnp.where(episode < self.length, table[episode][..., None], jnp.nan)
-        exists = (episode < self.length) & (high == 0) & (seed < len(table))
-        return jnp.where(exists, jnp.moveaxis(table[seed, episode], 0, -1), jnp.nan)
-
-
-class _Window(BatchAdversary):
-    """The part of a `Replay` that is on the device."""
-
-    table: Float[Any, "T L S A #R"]
-    first: Int[Any, ""]
-
-    def draw(self, task: BatchTask, state: Any, episode: Array) -> Float[Array, "L S A #R"]:
-        return self.table[episode - self.first]
-
-
-def table_field(name: str, table: Any) -> Any:
-    """An array as it was given, so that a large one is not copied."""
-    array = (
-        table if isinstance(table, jax.Array) else (jnp if is_traced(table) else np).asarray(table)
-    )
-    if not (jnp.issubdtype(array.dtype, jnp.floating) or array.dtype.kind in "biu"):
-        raise TypeError(f"{name} must be an array of numbers, not {type(table).__name__}")
-    # JAX would wrap a 64-bit integer around on its way to 32 bits.
-    return array.astype(float) if array.dtype.kind in "iu" and array.itemsize == 8 else array
+    def rewards(
+        self, task: Task, state: Array, episode: Array, key: PRNGKeyArray
+    ) -> Float[Array, "L S A"]:
+        table, (high, seed), exists = jnp.asarray(self.table), state, episode < self.length
+        if table.ndim == 5:
+            table, exists = table[seed, episode], exists & (high == 0) & (seed < len(table))
+        else:
+            table = table[episode]
+        return parts.nan_unless(exists, parts.paid(task, table))

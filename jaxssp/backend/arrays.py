@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,8 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Shaped
 
 from jaxssp.backend.kernel import fenced, in_one_kernel
+
+T = TypeVar("T")
 
 # Up to this length an axis is reduced slice by slice, which fuses with the arithmetic around it.
 SHORT_AXIS = 32
@@ -38,7 +40,13 @@ def sum_over(x: Array, axis: int) -> Array:
     return _reduce(jnp.add, functools.partial(jnp.sum, promote_integers=False), x, axis)
 
 
-def _reduce_terms(combine: Any, over: Any, term: Any, arrays: Any, axis: int) -> Array:
+def _reduce_terms(
+    combine: Callable[[Array, Array], Array],
+    over: Callable[[Array, int], Array],
+    term: Callable[..., Array],
+    arrays: tuple[Array, ...],
+    axis: int,
+) -> Array:
     if arrays[0].shape[axis] > SHORT_AXIS:
         return over(jax.vmap(term, axis, axis)(*arrays), axis)
     return functools.reduce(combine, map(term, *(jnp.unstack(x, axis=axis) for x in arrays)))
@@ -57,8 +65,21 @@ def max_over(x: Array, axis: int) -> Array:
     return _reduce(jnp.maximum, jnp.max, x, axis)
 
 
+def rough_max_over(x: Array, axis: int) -> Array:
+    """As `max_over`, in a third of the instructions, but it may pass over a NaN."""
+    return _reduce(lambda a, b: jnp.where(a > b, a, b), jnp.max, x, axis)
+
+
 def min_over(x: Array, axis: int) -> Array:
     return _reduce(jnp.minimum, jnp.min, x, axis)
+
+
+def any_over(x: Array, axis: int) -> Array:
+    return _reduce(jnp.bitwise_or, jnp.bitwise_or.reduce, x, axis)
+
+
+def all_over(x: Array, axis: int) -> Array:
+    return _reduce(jnp.bitwise_and, jnp.bitwise_and.reduce, x, axis)
 
 
 def stored(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
@@ -79,15 +100,18 @@ def first_index(mask: Bool[Array, "..."], axis: int) -> Int[Array, "..."]:
     return min_over(jnp.where(mask, indices_along(mask, axis), mask.shape[axis]), axis)
 
 
+def first_entry(
+    mask: Bool[Array, "... R"], table: Shaped[Array, "... R"]
+) -> tuple[Array, Array, Array]:
+    """Whether the mask ever holds, the first flat index at which it does, and the entry there."""
+    mask, table = (x.reshape(-1, x.shape[-1]) for x in spread((mask, table)))
+    place = first_index(mask, axis=0)
+    return place < len(mask), place, jnp.take_along_axis(table, place[None], axis=0, mode="clip")[0]
+
+
 def first_best(scores: Array, axis: int) -> Bool[Array, "..."]:
     """A mask of the largest score along `axis`; ties go to the lowest index."""
-    if scores.shape[axis] > SHORT_AXIS:
-        index = first_index(scores == jnp.max(scores, axis, keepdims=True), axis)
-    else:
-        columns = jnp.unstack(scores, axis=axis)
-        best, index = functools.reduce(jnp.maximum, columns), len(columns)
-        for i in reversed(range(len(columns))):
-            index = jnp.where(columns[i] == best, i, index)
+    index = first_index(scores == jnp.expand_dims(max_over(scores, axis), axis), axis)
     return indices_along(scores, axis) == jnp.expand_dims(stored(jnp.float32(index)), axis)
 
 
@@ -106,17 +130,28 @@ def run_ids(array: Shaped[Array, "... R"], runs: int) -> Int[Array, " runs"]:
 
 def per_run(array: Shaped[Array, "*shape R"], runs: int) -> Shaped[Array, "*shape runs"]:
     """Give each run its own copy of an array that they may share."""
-    return jnp.broadcast_to(array, (*array.shape[:-1], runs))
+    return array if array.shape[-1] == runs else jnp.broadcast_to(array, (*array.shape[:-1], runs))
 
 
-def one_run(batch: Any) -> Any:
+def runs_in(batch: object) -> int:
+    """The length of the run axis after broadcasting these arrays against each other."""
+    return max((leaf.shape[-1] for leaf in jax.tree.leaves(batch)), default=1)
+
+
+def spread(batch: T, *others: object) -> T:
+    """`batch` with its own copy for each of the runs that it or the `others` have."""
+    runs = runs_in((batch, others))
+    return jax.tree.map(lambda leaf: per_run(leaf, runs), batch)
+
+
+def one_run(batch: T) -> T:
     """Drop the run axis of a batch of one."""
     return jax.tree.map(lambda leaf: leaf[..., 0], batch)
 
 
-def as_batch(run: Any) -> Any:
-    return jax.tree.map(lambda leaf: leaf[..., None], run)
+def as_batch(run: T) -> T:
+    return jax.tree.map(lambda leaf: jnp.expand_dims(leaf, -1), run)
 
 
-def runs_last(stack: Any) -> Any:
+def runs_last(stack: T) -> T:
     return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, -1), stack)

@@ -1,8 +1,8 @@
-"""Control flow in the forms that XLA compiles well."""
+"""Control flow for batches, in the forms that XLA compiles well."""
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -10,28 +10,23 @@ from jax import lax
 from jaxtyping import Array, Bool
 
 from jaxssp.backend.arrays import part_of
-from jaxssp.backend.kernel import fenced, in_one_kernel
+from jaxssp.backend.kernel import fenced, in_one_kernel, setting
+from jaxssp.core.types import PyTree
 
 State = TypeVar("State")
-Method = TypeVar("Method", bound=Callable[..., Any])
 
 
-def compiled(method: Method) -> Method:
-    """`jax.jit` for a method of a pytree; type checkers still see the method."""
-    return cast(Method, jax.jit(method))
-
-
-def apart(function: Callable[..., Any], *arguments: Any) -> Any:
+def apart(function: Callable[..., PyTree], *arguments: PyTree) -> PyTree:
     """`function(*arguments)`, which XLA's CPU compiler may not fuse with the code around it.
 
     Left to itself, it repeats cheap-looking work in every kernel that uses the result, and does not
     vectorise a kernel that has a loop's slicing in it. It cannot fuse across a branch.
     """
-    if in_one_kernel():
+    if in_one_kernel() or setting() == "shapes":
         return fenced(function(*arguments))
     traced = jax.jit(function)
 
-    def in_a_branch(*arguments: Any) -> Any:
+    def in_a_branch(*arguments: PyTree) -> PyTree:
         shapes = traced.eval_shape(*arguments)
         always = lax.optimization_barrier(jnp.array(True))
         return lax.cond(always, traced, lambda *_: jax.tree.map(jnp.zeros_like, shapes), *arguments)
@@ -40,7 +35,7 @@ def apart(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def when(
-    needed: bool | Bool[Array, ""], change: Callable[..., State], state: State, *operands: Any
+    needed: bool | Bool[Array, ""], change: Callable[..., State], state: State, *operands: PyTree
 ) -> State:
     """`change(state, *operands)` if `needed`, else `state`, which is then not even copied.
 
@@ -48,7 +43,14 @@ def when(
     """
     if isinstance(needed, bool):
         return change(state, *operands) if needed else state
-    return _loop_once(change, needed, state, operands)
+    return state if setting() == "shapes" else _loop_once(change, needed, state, operands)
+
+
+def repeat(
+    going_on: Callable[[State], Array], change: Callable[[State], State], state: State
+) -> State:
+    """`lax.while_loop`, which is not even traced if only shapes are wanted."""
+    return state if setting() == "shapes" else lax.while_loop(going_on, change, state)
 
 
 def wherever(
@@ -56,7 +58,7 @@ def wherever(
     axis: int,
     change: Callable[..., State],
     state: State,
-    *operands: Any,
+    *operands: PyTree,
 ) -> State:
     """`change(state, *operands)`, which must leave alone the entries that are not `needed`.
 
@@ -73,11 +75,11 @@ def wherever(
 
         return lax.while_loop(skips, lambda i: i + 1, i)
 
-    def visit(carry: Any) -> Any:
+    def visit(carry: PyTree) -> PyTree:
         i, state = carry
         place = fenced(jnp.unravel_index(i, needed.shape))
 
-        def corner(x: Array) -> tuple[list[Any], list[int]]:
+        def corner(x: Array) -> tuple[list[PyTree], list[int]]:
             start, size = [jnp.int32(0)] * x.ndim, list(x.shape)
             for n, index in enumerate(place, axis):
                 start[n], size[n] = index if size[n] > 1 else start[n], 1
@@ -97,7 +99,9 @@ def wherever(
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _loop_once(change: Callable[..., Any], needed: Array, state: Any, operands: Any) -> Any:
+def _loop_once(
+    change: Callable[..., PyTree], needed: Array, state: PyTree, operands: PyTree
+) -> PyTree:
     # XLA copies what passes through a cond's idle branch, but runs a loop in place.
     return lax.while_loop(
         lambda carry: carry[0],
@@ -107,8 +111,8 @@ def _loop_once(change: Callable[..., Any], needed: Array, state: Any, operands: 
 
 
 @_loop_once.defjvp
-def _loop_once_jvp(change: Callable[..., Any], primals: Any, tangents: Any) -> Any:
-    def branch(needed: Array, state: Any, operands: Any) -> Any:
+def _loop_once_jvp(change: Callable[..., PyTree], primals: PyTree, tangents: PyTree) -> PyTree:
+    def branch(needed: Array, state: PyTree, operands: PyTree) -> PyTree:
         return lax.cond(needed, change, lambda state, *_: state, state, *operands)
 
     return jax.jvp(branch, primals, tangents)  # unlike a while loop, a cond has a reverse mode

@@ -6,14 +6,19 @@ loops. This asks it to for a large one. An XLA that ignores the request runs the
 usual. tests/test_kernel.py compares the two.
 """
 
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
+import contextlib
+import functools
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import AbstractContextManager
+from typing import TypeVar, cast
 
 import jax
 import jax.numpy as jnp
 from jax.experimental.xla_metadata import set_xla_metadata
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, jaxprs_in_params
 
 from jaxssp.core.random import plain_numbers
+from jaxssp.core.types import PyTree
 
 # What every supported XLA can emit inside a kernel. Scatters, sorts, callbacks and library calls
 # are beyond some, and a matrix product would become a naive loop.
@@ -38,6 +43,9 @@ TYPES = frozenset(
 T = TypeVar("T")
 
 _tracing = jax.make_user_context(default_value=False)
+# What the code being traced is part of: None, a loop over "episodes", or one as a "kernel".
+# For "shapes", only the results' shapes are wanted.
+_setting = jax.make_user_context(default_value=None)
 
 
 def in_one_kernel() -> bool:
@@ -45,9 +53,25 @@ def in_one_kernel() -> bool:
     return _tracing.value
 
 
-def as_usual() -> Any:
+def setting() -> str | None:
+    return _setting.value
+
+
+def as_usual() -> AbstractContextManager[object]:
     """A context in which code is traced as it would be outside a kernel."""
     return _tracing(False)
+
+
+def playing() -> AbstractContextManager[object]:
+    """A context for tracing a loop over episodes, which is worth a longer compilation."""
+    return _setting(_setting.value or "episodes")
+
+
+@contextlib.contextmanager
+def on_its_own(*, for_shapes: bool = False) -> Iterator[None]:
+    """A context in which code is traced as for a lone call, or only for its results' shapes."""
+    with _tracing(False), _setting("shapes" if for_shapes else None):
+        yield
 
 
 def fenced(arrays: T) -> T:
@@ -55,7 +79,7 @@ def fenced(arrays: T) -> T:
     return after((), arrays)
 
 
-def after(earlier: Any, arrays: T) -> T:
+def after(earlier: PyTree, arrays: T) -> T:
     """`arrays`, but not before `earlier` is ready.
 
     XLA copies an array before changing it, unless it can see that all its readers are done.
@@ -68,7 +92,7 @@ def after(earlier: Any, arrays: T) -> T:
 _barrier = jax.jit(jax.lax.optimization_barrier)
 
 
-def as_one_kernel(function: Callable[..., Any], *, updates_first: bool) -> Callable[..., Any]:
+def as_one_kernel(function: Callable[..., PyTree], *, updates_first: bool) -> Callable[..., PyTree]:
     """`function` as one kernel, which returns its results and a token that must not be dropped.
 
     It is for a CPU, directly under `jax.jit`, where `fits_one_kernel` holds. With `updates_first`,
@@ -76,31 +100,36 @@ def as_one_kernel(function: Callable[..., Any], *, updates_first: bool) -> Calla
     """
 
     @jax.jit
-    def reading_all(*arguments: Any) -> Any:
+    def reading_all(*arguments: PyTree) -> PyTree:
         results = function(*arguments)
         # Before JAX 0.12, XLA aborts on a kernel with an argument that nothing reads. One that is
         # updated is read afterwards, since reading it first would have it copied.
         leaves = map(plain_numbers, jax.tree.leaves((results, arguments[updates_first:])))
         return results, jnp.stack([x.ravel()[:1].astype(jnp.float32).sum() for x in leaves])
 
-    def kernel(*arguments: Any) -> Any:
-        with _tracing(True):
+    def kernel(*arguments: PyTree) -> PyTree:
+        with _tracing(True), _setting("kernel"):
             results, token = reading_all(*arguments)
         return results, set_xla_metadata(token, xla_cpu_small_call="true", inlineable="false")
 
     return kernel
 
 
-def fits_one_kernel(jaxpr: Any) -> bool:
+def fits_one_kernel(jaxpr: ClosedJaxpr | Jaxpr) -> bool:
     """Whether XLA can emit this traced program as one kernel."""
     return all(map(_is_emitted, jaxpr.eqns))
 
 
-def _is_emitted(equation: Any) -> bool:
-    arrays = [value.aval for value in (*equation.invars, *equation.outvars)]
-    inner = jax.tree.leaves(equation.params)
+@functools.cache
+def _is_emitted_type(dtype: Hashable) -> bool:
+    return str(dtype) in TYPES
+
+
+def _is_emitted(equation: JaxprEqn) -> bool:
+    arrays: list[PyTree] = [value.aval for value in (*equation.invars, *equation.outvars)]
+    inner = jaxprs_in_params(equation.params)
     return (
         equation.primitive.name in EMITTED
-        and all(str(x.dtype) in TYPES and x.size > 0 for x in arrays)
-        and all(fits_one_kernel(body) for body in inner if hasattr(body, "eqns"))
+        and all(_is_emitted_type(x.dtype) and x.size > 0 for x in arrays)
+        and all(fits_one_kernel(body) for body in inner)
     )

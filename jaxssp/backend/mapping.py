@@ -1,118 +1,163 @@
 """A vmap that keeps the runs on the last axis throughout.
 
 `jax.vmap` moves its axis to the front at the first broadcast, and XLA's CPU code then works along
-the short action axis, four times slower. Mapping each operation on its own prevents that.
+the short action axis, four times slower. Mapping each step on its own prevents that. What the runs
+share is computed once, and so is what stays the same throughout a loop.
 """
 
-import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.extend.core import Literal
+from jaxtyping import Array
 
-from jaxssp.backend.kernel import as_usual, in_one_kernel
-from jaxssp.backend.products import changed_in_turn
+from jaxssp.backend import layers
+from jaxssp.backend.arrays import per_run, runs_in
+from jaxssp.backend.calls import call_p
+from jaxssp.backend.kernel import after, as_usual, in_one_kernel
+from jaxssp.backend.operations import Value, mapped
+from jaxssp.backend.traces import Name, Step, Trace
+from jaxssp.core.promotion import standard_promotion
+from jaxssp.core.types import PyTree
 
-# The calls that are looked into, and the parameter that holds the body of each.
-BODIES = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr"}
-BROADCASTING = {
-    *("add", "sub", "mul", "div", "rem", "pow", "max", "min", "select_n"),
-    *("eq", "ne", "lt", "le", "gt", "ge", "and", "or", "xor"),
-}
-# What each scatter makes of an entry and its update.
-SCATTERS: dict[str, Callable[..., Any]] = {
-    "scatter": lambda old, new: new,
-    "scatter-add": jnp.add,
-    "scatter-sub": jnp.subtract,
-    "scatter-mul": jnp.multiply,
-    "scatter-min": jnp.minimum,
-    "scatter-max": jnp.maximum,
-}
-
-# A value, and whether it has a last axis of runs.
-Tracked = tuple[Any, bool]
+# Cheaper to repeat in a loop than to keep.
+REPEATED = ("broadcast_in_dim", "iota")
 
 
-def map_last(function: Callable[..., Any], runs: int, *mapped: Any) -> Any:
-    """`jax.vmap(function, in_axes=-1, out_axes=-1, axis_size=runs)(*mapped)`.
-
-    For several runs, or in one kernel, the result must not be differentiated, since custom rules
-    are dropped.
-    """
-    if runs == 1 and not in_one_kernel():
-        return jax.vmap(function, -1, -1, axis_size=1)(*mapped)
-    one = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[:-1], x.dtype), mapped)
-    with as_usual():  # a kernel's loops have no reverse mode, which the function may need
-        traced, shapes = jax.make_jaxpr(function, return_shape=True)(*one)
-    results = _evaluate(traced, [(x, True) for x in jax.tree.leaves(mapped)], runs)
-    leaves = [_spread(*result, runs) for result in results]
-    return jax.tree.unflatten(jax.tree.structure(shapes), leaves)
-
-
-def _evaluate(closed: Any, arguments: Sequence[Tracked], runs: int) -> list[Tracked]:
-    jaxpr = closed.jaxpr
-    known = {name: (x, False) for name, x in zip(jaxpr.constvars, closed.consts, strict=True)}
-    known.update(zip(jaxpr.invars, arguments, strict=True))
-
-    def read(names: Any) -> list[Tracked]:
-        return [(name.val, False) if isinstance(name, Literal) else known[name] for name in names]
-
-    for equation in jaxpr.eqns:
-        known.update(
-            zip(equation.outvars, _apply(equation, read(equation.invars), runs), strict=True)
+def map_last(function: Callable[..., PyTree], *arguments: PyTree) -> PyTree:
+    """A function of one run, applied to a batch. Results that the runs share have length 1."""
+    runs = runs_in(arguments)
+    if jax.config.jax_disable_jit:  # pyright: ignore[reportAttributeAccessIssue]
+        each = (
+            jax.tree.map(lambda x, i=i: x[..., i % x.shape[-1]], arguments) for i in range(runs)
         )
-    return read(jaxpr.outvars)
+        return jax.tree.map(lambda *x: jnp.stack(x, axis=-1), *(function(*run) for run in each))
+    trace, form = _traced(function, arguments)
+    return form.unflatten(replay(trace, jax.tree.leaves(arguments)))
 
 
-def _apply(equation: Any, inputs: list[Tracked], runs: int) -> list[Tracked]:
-    primitive = equation.primitive
-    if primitive.name in BODIES:
-        return _evaluate(equation.params[BODIES[primitive.name]], inputs, runs)
-    # `.at[].apply` is a plain scatter too, but with a function of its own.
-    is_applied = primitive.name == "scatter" and equation.params["update_jaxpr"] is not None
-    if in_one_kernel() and primitive.name in SCATTERS and not is_applied:
-        return [(_scattered(equation, inputs, runs), True)]
+def steady(function: Callable[..., PyTree], state: PyTree, *others: PyTree) -> PyTree:
+    """`state`, with a copy for each run of whatever repeated calls of `function` make differ.
 
-    def operation(*operands: Any) -> Any:
-        with equation.ctx.manager:
-            result = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
-        return result if primitive.multiple_results else [result]
-
-    if not any(varies for _, varies in inputs):
-        return [(x, False) for x in operation(*(x for x, _ in inputs))]
-    if primitive.name in BROADCASTING:
-        # vmap leaves its axis in place only if all operands have it, and have one shape.
-        shape = (*equation.outvars[0].aval.shape, runs)
-        inputs = [(jnp.broadcast_to(_spread(*given, runs), shape), True) for given in inputs]
-    axes = tuple(-1 if varies else None for _, varies in inputs)
-    return [(x, True) for x in jax.vmap(operation, axes, -1)(*(x for x, _ in inputs))]
+    `function` takes a state and returns the next, as its first result.
+    """
+    (trace, _), runs = _traced(function, (state, *others)), runs_in((state, others))
+    leaves, form = jax.tree.flatten(state)
+    flags = trace.steady(
+        [x.shape[-1] > 1 for x in jax.tree.leaves((state, others))], 0, len(leaves)
+    )
+    return form.unflatten(per_run(x, runs) if v else x for x, v in zip(leaves, flags, strict=False))
 
 
-def _scattered(equation: Any, inputs: list[Tracked], runs: int) -> Any:
-    """A scatter as a loop, so that a learner with `.at[...]` can still be one kernel."""
-    table, updates = _spread(*inputs[0], runs), _spread(*inputs[2], runs)
-    (indices, varies), axes = inputs[1], equation.params["dimension_numbers"]
-    shape, windows = table.shape[:-1], iter(axes.update_window_dims)
-    indexed = (*axes.inserted_window_dims, *axes.operand_batching_dims)
-    sizes = [1 if i in indexed else updates.shape[next(windows)] for i in range(len(shape))]
-
-    def places(indices: Any) -> Any:
-        """The matching gather, from a table of places, tells where each update goes, if at all."""
-        numbers = jnp.arange(math.prod(shape), dtype=jnp.int32).reshape(shape)
-        mode, gathering = equation.params["mode"], lax.GatherDimensionNumbers(*axes)
-        return lax.gather(numbers, indices, gathering, sizes, mode=mode, fill_value=-1).ravel()
-
-    def change(old: Any, update: Any, row: Any) -> Any:
-        return jnp.where(row < 0, old, SCATTERS[equation.primitive.name](old, update))
-
-    rows = jax.vmap(places, -1, -1)(_spread(indices, varies, 1))
-    flat, updates = table.reshape(-1, runs), updates.reshape(-1, runs)
-    return changed_in_turn(change, flat, jnp.maximum(rows, 0), updates, rows).reshape(table.shape)
+def replay(trace: Trace, arrays: Sequence[Array]) -> list[Array]:
+    """Compute a trace for a batch."""
+    with standard_promotion(), layers.remembering():
+        results = _evaluate(trace, [Value(x, True) for x in arrays], runs_in(arrays))
+    return [result.spread(1) for result in results]
 
 
-def _spread(value: Any, varies: bool, runs: int) -> Any:
-    value = jnp.asarray(value)
-    return value if varies else jnp.broadcast_to(value[..., None], (*value.shape, runs))
+def _traced(function: Callable[..., PyTree], arguments: PyTree) -> tuple[Trace, PyTree]:
+    one = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[:-1], x.dtype), arguments)
+    with as_usual():  # a kernel's loops have no reverse mode, which the function may need
+        traced = jax.jit(function).trace(*one)
+    return Trace.of(traced.jaxpr), jax.tree.structure(traced.out_info)
+
+
+def _evaluate(
+    trace: Trace, inputs: Sequence[Value], runs: int, known: dict[Name, Value] | None = None
+) -> list[Value]:
+    known = _steps_taken(trace, dict(zip(trace.inputs, inputs, strict=True)) | (known or {}), runs)
+    return [known[name] for name in trace.outputs]
+
+
+def _steps_taken(
+    trace: Trace, given: dict[Name, Value], runs: int, *, effects: bool = True
+) -> dict[Name, Value]:
+    """All the values that follow from those given."""
+    known = {name: Value(x, False) for name, x in trace.constants.items()} | given
+    readers, waits = trace.readers(), trace.waits() if in_one_kernel() else {}
+    for i, step in enumerate(trace.steps):
+        is_due = effects if step.equation.effects else step.outputs[0] not in known
+        if is_due and all(name in known for name in step.inputs):
+            inputs = [_after(known[x], waits.get(i, {}).get(x, []), known) for x in step.inputs]
+            outputs = _taken(step, inputs, runs)
+            for name, value in zip(step.outputs, outputs, strict=True):
+                known[name] = value
+                if readers[name] > 1:
+                    layers.keep_whole(value.array)
+    return known
+
+
+def _after(value: Value, earlier: list[Name], known: dict[Name, Value]) -> Value:
+    if not (earlier and value.varies and value.array.ndim > 2):  # a small copy costs nothing
+        return value
+    ready = [layers.inputs_of(known[name].array) for name in earlier if name in known]
+    return value._replace(array=after(ready, value.array))
+
+
+def _taken(step: Step, inputs: list[Value], runs: int) -> list[Value]:
+    given, flags = step.equation.params, [value.varies for value in inputs]
+    if step.equation.primitive is call_p and not given["wide"]:
+        results = given["call"](*(value.spread(1) for value in inputs))
+        return [Value(x, True) for x in jax.tree.leaves(results)]
+    if step.kind == "scan":
+        return _scan(step, inputs, step.varying(flags), runs)
+    if step.kind == "while" and (carried := step.in_step(flags)) is not None:
+        return _while(step, inputs, carried, runs)
+    if step.kind == "cond" and step.bodies and not flags[0]:
+        return _branch(step, inputs, step.varying(flags), runs)
+    return mapped(step.equation, inputs, runs)
+
+
+def _looped(body: Trace, constants: Sequence[Value], runs: int) -> Callable[..., list[Value]]:
+    """A loop's body as a function of its other inputs. What needs none of them is done here."""
+    given = dict(zip(body.inputs, constants, strict=False))
+    known = _steps_taken(body, given, runs, effects=False)
+    for step in body.steps:
+        if step.kind in REPEATED:
+            known.pop(step.outputs[0], None)
+    return lambda *others: _evaluate(body, [*constants, *others], runs, known)
+
+
+def _scan(step: Step, inputs: list[Value], flags: list[bool], runs: int) -> list[Value]:
+    (first, count), given = step.loop_sizes, step.equation.params
+    body, sliced = _looped(step.bodies[0], inputs[:first], runs), inputs[first + count :]
+
+    def advance(carry: list[Array], slices: list[Array]) -> tuple[list[Array], list[Array]]:
+        values = (value._replace(array=x) for value, x in zip(sliced, slices, strict=True))
+        outputs = _arrays(body(*_values(carry, flags), *values), flags, runs)
+        return outputs[:count], outputs[count:]
+
+    start, arrays = _arrays(inputs[first : first + count], flags, runs), [x.array for x in sliced]
+    last, stacked = lax.scan(
+        advance, start, arrays, given["length"], given["reverse"], given["unroll"]
+    )
+    return _values([*last, *stacked], flags)
+
+
+def _while(step: Step, inputs: list[Value], flags: list[bool], runs: int) -> list[Value]:
+    tested, first = step.equation.params["cond_nconsts"], step.loop_sizes[0]
+    condition = _looped(step.bodies[0], inputs[:tested], runs)
+    body = _looped(step.bodies[1], inputs[tested:first], runs)
+    last = lax.while_loop(
+        lambda carry: condition(*_values(carry, flags))[0].plain,
+        lambda carry: _arrays(body(*_values(carry, flags)), flags, runs),
+        _arrays(inputs[first:], flags, runs),
+    )
+    return _values(last, flags)
+
+
+def _branch(step: Step, inputs: list[Value], flags: list[bool], runs: int) -> list[Value]:
+    def branch(body: Trace) -> Callable[[], list[Array]]:
+        return lambda: _arrays(_evaluate(body, inputs[1:], runs), flags, runs)
+
+    return _values(lax.switch(inputs[0].plain, [branch(body) for body in step.bodies]), flags)
+
+
+def _arrays(values: Sequence[Value], flags: Sequence[bool], runs: int) -> list[Array]:
+    return [x.spread(runs) if varies else x.plain for x, varies in zip(values, flags, strict=False)]
+
+
+def _values(arrays: Sequence[Array], flags: Sequence[bool]) -> list[Value]:
+    return [Value(x, varies) for x, varies in zip(arrays, flags, strict=False)]

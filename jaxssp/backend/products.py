@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
 
 import jax.numpy as jnp
 from jax import lax
@@ -32,7 +31,7 @@ def _term_by_term(a: Array, axis: int, b: Float[Array, "J K"]) -> Float[Array, "
     """The product over this axis of `a`, in passes of a few terms."""
     size = math.ceil(len(b) / math.ceil(len(b) / MOST_TERMS))
 
-    def plus_terms(total: Any, a: Array, b: Array) -> Array:
+    def plus_terms(total: Array, a: Array, b: Array) -> Array:
         terms = (lax.index_in_dim(a, j, axis, False)[:, None] * b[j] for j in range(len(b)))
         return fenced(functools.reduce(jnp.add, terms, total))
 

@@ -1,15 +1,17 @@
 """Checks of users' arguments. Traced values pass, since only their shape is known."""
 
 import difflib
-import numbers
 from collections.abc import Iterable, Sequence
+from numbers import Real
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.core import Tracer
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
+
+from jaxssp.core.inputs import plain_array
 
 LARGEST_COUNT = 2**31 - 1
 
@@ -27,22 +29,54 @@ def default_float() -> np.dtype[Any]:
     return np.dtype(jax.dtypes.canonicalize_dtype(float))
 
 
-def check_shape(name: str, shape: Sequence[int], expected: Sequence[int], axes: str) -> None:
+def check_shape(name: str, shape: Sequence[int], expected: Sequence[int], axes: str = "") -> None:
     if tuple(shape) != tuple(expected):
-        raise ValueError(f"{name} must have shape [{axes}] = {tuple(expected)}, not {tuple(shape)}")
+        named = f"[{axes}] = " if axes else ""
+        raise ValueError(f"{name} must have shape {named}{tuple(expected)}, not {tuple(shape)}")
+
+
+def check_same_kind(rule: str, expected: object, found: object) -> None:
+    """Refuse a pytree of another structure, or with an array of another shape or type."""
+    old, new = (jax.tree.map(lambda x: f"{x.dtype}{list(x.shape)}", x) for x in (expected, found))
+    if jax.tree.flatten(old) != jax.tree.flatten(new):
+        raise TypeError(f"{rule}, which is {old}, not {new}")
 
 
 def float_array(name: str, value: Any, shape: Sequence[int], axes: str) -> Float[Array, "..."]:
     """`value` in the default float, provided that it has this shape."""
-    array = jnp.asarray(value, dtype=default_float())
+    array = plain_array(value)
     check_shape(name, array.shape, shape, axes)
+    return as_float(array)
+
+
+def numbers(name: str, value: ArrayLike) -> np.ndarray | Array:
+    """A setting as an array of numbers. A large one is not copied, and masked entries are NaN."""
+    array = plain_array(value)
+    if not (jnp.issubdtype(array.dtype, jnp.floating) or array.dtype.kind in "biu"):
+        raise TypeError(f"{name} must be an array of numbers, not {type(value).__name__}")
     return array
+
+
+def as_float(value: ArrayLike) -> Float[Array, "..."]:
+    return jnp.asarray(plain_array(value), default_float())
+
+
+def reward_table(name: str, value: ArrayLike, shape: Sequence[int]) -> Float[Array, "L S A"]:
+    """As `float_array`, but a table for one layer serves them all."""
+    array = plain_array(value)
+    check_reward_shape(name, array.shape, shape)
+    return as_float(array) if array.ndim == 3 else jnp.broadcast_to(as_float(array), shape)
+
+
+def check_reward_shape(name: str, shape: Sequence[int], expected: Sequence[int]) -> None:
+    if tuple(shape) != tuple(expected[1:]):
+        check_shape(name, shape, expected, "L, S, A")
 
 
 def check_number(
     name: str, value: Any, *, positive: bool = False, most: float = np.inf, optional: bool = False
 ) -> None:
-    """Refuse anything but one finite number from 0 to `most`."""
+    """Refuse anything but one finite number from 0 to `most`. A traced one passes."""
     if value is None and optional:
         return
     if isinstance(value, Tracer) and value.shape == ():
@@ -58,13 +92,24 @@ def check_number(
 def whole_number(name: str, value: Any, *, least: int = 1, most: int = LARGEST_COUNT) -> int:
     """`value` as an int; 1e4 is as good as 10_000."""
     number = value.item() if getattr(value, "shape", None) == () else value
-    is_real = isinstance(number, numbers.Real) and not isinstance(number, bool)
+    is_real = isinstance(number, Real) and not isinstance(number, bool)
     if not (is_real and least <= float(number) <= most and float(number).is_integer()):
         raise ValueError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}")
     return int(float(number))
 
 
+def whole_setting(owner: object, field: str, *, least: int = 1) -> None:
+    """In `__post_init__`: refuse a field that is no whole number, and store 1e4 as an int.
+
+    None passes if it is the default.
+    """
+    value = getattr(owner, field)
+    if not is_traced(value) and (value is not None or getattr(type(owner), field, 0) is not None):
+        vars(owner)[field] = whole_number(f"{type(owner).__name__}'s {field}", value, least=least)
+
+
 def check_choice(name: str, value: Any, choices: Sequence[str]) -> None:
+    """Refuse anything but one of these strings."""
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}")
 

@@ -8,19 +8,19 @@ fuse, and takes six times as long.
 import enum
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, UInt32
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, UInt32
 
 from jaxssp.core.checks import default_float, is_key
+from jaxssp.core.types import PyTree
 
 # Raise this with any change that alters a seed's draws.
 STREAM_VERSION = 1
 
-Keys = UInt32[Array, "2 R"]
+Keys = UInt32[Array, "2 *R"]
 
 
 class Purpose(enum.IntEnum):
@@ -52,32 +52,25 @@ def derive(keys: Keys, purpose: Purpose, index: ArrayLike = 0) -> Keys:
 
 def uniform(keys: Keys, step: ArrayLike, shape: Sequence[int]) -> Float[Array, "*shape R"]:
     """The table of draws numbered `step`: multiples of 2^-24 strictly between 0 and 1."""
-    return uniform_at(keys, step, jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(*shape, 1))
-
-
-def uniform_at(
-    keys: Keys, step: ArrayLike, places: Int[Array, "*shape 1"]
-) -> Float[Array, "*shape R"]:
-    """Some entries of a table of draws, by their flat index."""
+    places = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(*shape, 1)
     bits, _ = threefry(keys, step, places)
     return ((bits >> 8) | 1).astype(jnp.int32).astype(default_float()) * 2.0**-24
 
 
-def keys_of_seeds(seeds: UInt32[Array, " R"]) -> Keys:
-    """What `jax.random.key(seed)` holds, for each seed."""
-    return jnp.stack([jnp.zeros_like(seeds), seeds])
-
-
-def from_jax(key: PRNGKeyArray) -> UInt32[Array, "2 1"]:
-    """A JAX key of any kind as the keys of a batch of one."""
+def from_jax(key: PRNGKeyArray) -> UInt32[Array, "2"]:
+    """A JAX key of any kind as the two words of one run."""
     is_array = isinstance(key, jax.Array | np.ndarray)
     holds_keys = is_array and (is_key(key) or (key.dtype == np.uint32 and key.ndim > 0))
     if not holds_keys or jax.random.key_data(key).ndim != 1:
         raise TypeError(f"key must be one JAX key, such as jax.random.key(0), not {key!r}")
     words = jax.random.key_data(key)
-    return (words if words.shape == (2,) else jax.random.bits(key, (2,), jnp.uint32))[:, None]
+    return words if words.shape == (2,) else jax.random.bits(key, (2,), jnp.uint32)
 
 
-def plain_numbers(array: Any) -> Any:
+def to_jax(words: UInt32[Array, "2"]) -> PRNGKeyArray:
+    return jax.random.wrap_key_data(words, impl="threefry2x32")
+
+
+def plain_numbers(array: PyTree) -> PyTree:
     """An array of JAX keys as the words in them, and any other as it is."""
     return jax.random.key_data(array) if is_key(array) else array

@@ -1,15 +1,22 @@
 """Frozen pytrees whose fields are hyper-parameters: the base of learners and adversaries."""
 
+import collections
 import copy
 import dataclasses
+import functools
 import inspect
-from typing import Any, ClassVar, Self, dataclass_transform
+from collections.abc import Iterator, Mapping
+from typing import ClassVar, Self, TypeVar, dataclass_transform
 
 import jax
 import numpy as np
 
+from jaxssp.core.types import PyTree
 
-def static(default: Any = dataclasses.MISSING) -> Any:
+T = TypeVar("T")
+
+
+def static(default: PyTree = dataclasses.MISSING) -> PyTree:
     """Declare a field that is compiled in, such as an array's size or a loop's length."""
     return dataclasses.field(default=default, metadata={"static": True})
 
@@ -22,9 +29,9 @@ class Settings:
     `static` are compiled in.
     """
 
-    __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[Any]]]
+    __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[PyTree]]]
 
-    def __init_subclass__(cls, **kwargs: Any) -> None:
+    def __init_subclass__(cls, **kwargs: PyTree) -> None:
         super().__init_subclass__(**kwargs)
         _adopt_new_defaults(cls)
         dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls)
@@ -38,7 +45,7 @@ class Settings:
         return f"{type(self).__name__}({', '.join(shown)})"
 
     @classmethod
-    def _unflatten(cls, layout: tuple[Any, Any], children: Any) -> Self:
+    def _unflatten(cls, layout: tuple[PyTree, PyTree], children: PyTree) -> Self:
         traced_names, compiled = layout
         settings = object.__new__(cls)
         vars(settings).update(zip(traced_names, children, strict=True))
@@ -46,19 +53,20 @@ class Settings:
         return settings
 
 
-def evolve(settings: Any, **changes: Any) -> Any:
+def evolve(settings: T, **changes: object) -> T:
     """A copy with other values in some fields, which are not checked."""
     changed = copy.copy(settings)
     vars(changed).update(changes)
     return changed
 
 
-def overrides(cls: type, base: type, methods: tuple[str, ...]) -> bool:
-    """Whether a user's subclass has its own version of a method, which must then be called."""
-    return any(getattr(cls, name) is not getattr(base, name) for name in methods)
+def is_as_recent(cls: type, method: str, others: tuple[str, ...]) -> bool:
+    """Whether no subclass has replaced one of the `others` and left `method` as it inherited it."""
+    nearest = next(base for base in cls.__mro__ if vars(base).keys() & {method, *others})
+    return method in vars(nearest)
 
 
-def is_compiled_in(settings: Settings, name: str, value: Any) -> bool:
+def is_compiled_in(settings: Settings, name: str, value: PyTree) -> bool:
     """Whether `value` would be compiled in, and not traced, as the field `name`."""
     field = settings.__dataclass_fields__.get(name)
     if field is not None and field.metadata.get("static"):
@@ -70,19 +78,75 @@ def is_compiled_in(settings: Settings, name: str, value: Any) -> bool:
     return fixed and not isinstance(value, list | dict)
 
 
-def with_declared_floats(settings: Any) -> Any:
+def with_declared_floats(settings: T) -> T:
     """Turn integers in `float` fields into floats, so that 1 and 0.5 share a compilation."""
-    return evolve(
-        settings,
-        **{
-            field.name: float(value)
-            for field in dataclasses.fields(settings)
-            if "float" in str(field.type) and type(value := getattr(settings, field.name)) is int
-        },
-    )
+    changes = {
+        path: float(value)
+        for path, field, value in _fields_within(settings)
+        if "float" in str(field.type) and type(value) is int
+    }
+    return with_values(settings, changes)
 
 
-def as_arrays(tree: Any) -> Any:
+def setting_paths(settings: Settings) -> Iterator[str]:
+    """Its fields, and those of the learners or adversaries that it holds, such as "inner.eta"."""
+    return (path for path, _, _ in _fields_within(settings))
+
+
+def value_at(node: PyTree, path: str) -> PyTree:
+    return functools.reduce(lambda node, name: _children(node)[name], path.split("."), node)
+
+
+def is_traced_at(node: PyTree, path: str, value: object) -> bool:
+    """Whether `value` would be traced as the setting at this path."""
+    name, _, rest = path.partition(".")
+    held = _children(node)[name] if rest else value
+    if isinstance(node, Settings) and is_compiled_in(node, name, held):
+        return False
+    return not rest or is_traced_at(held, rest, value)
+
+
+def with_values(node: PyTree, values: Mapping[str, object], *, check: bool = False) -> PyTree:
+    """With other settings at these paths. With `check`, their owners check them."""
+    if not values:
+        return node
+    children, below = _children(node), collections.defaultdict(dict)
+    for path, value in values.items():
+        name, _, rest = path.partition(".")
+        (below[name] if rest else children)[rest or name] = value
+    children |= {name: with_values(children[name], x, check=check) for name, x in below.items()}
+    if isinstance(node, dict):
+        return dict(zip(node, children.values(), strict=True))
+    if not isinstance(node, Settings):
+        return getattr(node, "_make", type(node))(children.values())
+    changed = evolve(node, **children)
+    if check and hasattr(changed, "__post_init__"):
+        changed.__post_init__()  # pyright: ignore[reportAttributeAccessIssue]
+    return changed
+
+
+def _children(node: object) -> dict[str, PyTree]:
+    if isinstance(node, Settings):
+        return dict(vars(node))
+    if isinstance(node, dict):
+        return {str(key): child for key, child in node.items()}
+    return {str(i): x for i, x in enumerate(node)} if isinstance(node, list | tuple) else {}
+
+
+def _fields_within(
+    node: object, prefix: str = ""
+) -> Iterator[tuple[str, dataclasses.Field[object], PyTree]]:
+    if isinstance(node, Settings) and not isinstance(node, Player):
+        return
+    fields = node.__dataclass_fields__ if isinstance(node, Settings) else {}
+    for name, child in _children(node).items():
+        if name in fields:
+            yield prefix + name, fields[name], child
+        if isinstance(child, Settings | dict | list | tuple):
+            yield from _fields_within(child, f"{prefix}{name}.")
+
+
+def as_arrays(tree: PyTree) -> PyTree:
     """With Python's numbers as arrays, so that 0.1 and `np.float32(0.1)` share a compilation."""
     return jax.tree.map(
         lambda x: x if hasattr(x, "dtype") else np.asarray(x, jax.dtypes.result_type(x)), tree
@@ -99,7 +163,7 @@ def _adopt_new_defaults(cls: type) -> None:
     cls.__annotations__ = annotations
 
 
-def _flatten(settings: Settings) -> tuple[list[Any], tuple[Any, Any]]:
+def _flatten(settings: Settings) -> tuple[list[PyTree], tuple[PyTree, PyTree]]:
     traced, compiled = {}, []
     for name, value in sorted(vars(settings).items()):
         if is_compiled_in(settings, name, value):
@@ -108,3 +172,10 @@ def _flatten(settings: Settings) -> tuple[list[Any], tuple[Any, Any]]:
             traced[name] = value
     children = [(jax.tree_util.GetAttrKey(name), value) for name, value in traced.items()]
     return children, (tuple(traced), tuple(compiled))
+
+
+class Player(Settings):
+    """A learner or an adversary."""
+
+    # Not annotated, so that it is no field unless a subclass makes it so.
+    knows_transitions = False

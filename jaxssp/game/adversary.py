@@ -1,16 +1,18 @@
 """The protocol of an adversary."""
 
-from typing import Any, ClassVar, cast
+from typing import cast
 
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxssp.core.settings import Settings
+from jaxssp.core.settings import Player
+from jaxssp.core.types import PyTree
 from jaxssp.model.mdp import MDP
 from jaxssp.model.task import Task
 from jaxssp.solvers.paths import Path
 
 
-class Adversary(Settings):
+class Adversary(Player):
     """Subclass this, declare settings as annotated fields, and write the rewards of one run.
 
     Rewards are in your own units, within `bounds`. An adversary sees the learner's path only if
@@ -22,26 +24,32 @@ class Adversary(Settings):
     adaptive = False
     knows_transitions = True
     # How many episodes there are rewards for; None if there is no end.
-    length = cast(Any, None)
-    is_batched: ClassVar[bool] = False
+    length = cast(PyTree, None)
 
-    def init(self, task: Task, key: PRNGKeyArray) -> Any:
+    def init(self, task: Task, key: PRNGKeyArray) -> PyTree:
         """The state before the first episode: any pytree of arrays."""
         return ()
 
     def rewards(
-        self, task: Task, state: Any, episode: Int[Array, ""], key: PRNGKeyArray
+        self, task: Task, state: PyTree, episode: Int[Array, ""], key: PRNGKeyArray
     ) -> Float[Array, "L S A"]:
         """The rewards of this episode, which counts from 0."""
         raise NotImplementedError(
             f"{type(self).__name__} must define rewards(task, state, episode, key)"
         )
 
-    def update(self, task: Task, state: Any, path: Path | None, key: PRNGKeyArray) -> Any:
+    def rewards_change(self, episode: Int[Array, ""]) -> Bool[Array, ""] | bool:
+        """Whether this episode's rewards may differ from the last one's. If not, none are drawn.
+
+        A subclass that replaces `init`, `rewards` or `update` must state it again.
+        """
+        return True
+
+    def update(self, task: Task, state: PyTree, path: Path | None, key: PRNGKeyArray) -> PyTree:
         """The state after this episode, with the same structure, shapes and dtypes."""
         return state
 
-    def bounds_on(self, mdp: MDP) -> Any:
+    def bounds_on(self, mdp: MDP) -> PyTree:
         """The bounds for this MDP. Raises if the adversary does not fit it."""
         return self.bounds
 
@@ -50,5 +58,5 @@ class Adversary(Settings):
         """How many seeds have rewards of their own; None if any seed will do."""
         return None
 
-    def check_seeds(self, seeds: Any) -> None:
+    def check_seeds(self, seeds: Int[np.ndarray, " N"]) -> None:
         """Raise if there are no rewards for one of these seeds."""

@@ -20,6 +20,7 @@ import numpy as np
 from jax.core import Tracer
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var
 
+from jaxssp.backend.calls import Call
 from jaxssp.core.random import plain_numbers
 from jaxssp.core.settings import Settings
 
@@ -61,6 +62,8 @@ class Digests:
         elif isinstance(value, np.ndarray | np.generic | jax.Array):
             self.arrays += [value] if isinstance(value, np.ndarray) else []
             yield from _array(value)
+        elif isinstance(value, Call):
+            yield from (value.function.__qualname__, str(value.structure), value.options)
         elif isinstance(value, tuple | list):
             yield from (type(value), *value)
         elif isinstance(value, Mapping):

@@ -1,184 +1,173 @@
-"""One episode of a batch of runs. `run` and `simulate` both loop over this."""
+"""One episode of one run. `run` and `simulate` both loop over this."""
 
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int, UInt32
+from jaxtyping import Array, ArrayLike, Float, Int
 
-from jaxssp.adversaries.batched import BatchAdversary, paid
-from jaxssp.backend.arrays import per_run
-from jaxssp.backend.control import apart, when
-from jaxssp.core import random
-from jaxssp.core.checks import default_float
-from jaxssp.core.settings import Settings, static, with_declared_floats
-from jaxssp.core.sums import Sum
-from jaxssp.game.adversary import Adversary
-from jaxssp.game.faults import Cause, Fault
-from jaxssp.game.fingerprint import Fingerprint, fingerprint
-from jaxssp.game.learner import Learner
+from jaxssp.backend import layers
+from jaxssp.backend.arrays import stored, sum_over
+from jaxssp.backend.branching import computed_once, when
+from jaxssp.backend.calls import Role, batched_as, strongly_typed
+from jaxssp.core.checks import as_float, check_same_kind, float_array, reward_table
+from jaxssp.core.settings import evolve, is_as_recent
+from jaxssp.core.types import PyTree
+from jaxssp.game.faults import Fault
+from jaxssp.game.feedback import Feedback
+from jaxssp.game.keys import Keys
 from jaxssp.game.ledger import Ledger, Scale, Stretch
-from jaxssp.game.users import PerRun, UsersLearner, as_batched, checked_policy
-from jaxssp.learners.batched import BatchFeedback, BatchLearner
+from jaxssp.game.setup import Setup
 from jaxssp.model.dynamics import Dynamics
-from jaxssp.model.mdp import MDP
-from jaxssp.model.task import BatchTask, Task
-from jaxssp.model.unrolling import is_worth_unrolling
-from jaxssp.solvers.flows import expected_total
-from jaxssp.solvers.paths import sample_paths
-from jaxssp.solvers.values import policy_values
-
-
-class Setup(Settings):
-    """All that a batch of runs is given. A stacked MDP has one entry for each run."""
-
-    mdp: MDP
-    learner: Learner
-    adversary: Adversary
-    episodes: Int[Any, ""]
-    bounds: Float[Any, "2 #R"]
-    seeds: UInt32[Any, "2 R"]
-    learners_values: PerRun
-    adversarys_values: PerRun
-    # Users' classes get the number of episodes as an int, which is then compiled in.
-    fixed_episodes: int | None = static()
-    # The learner's and the adversary's, so that edited code is compiled again.
-    fingerprints: tuple[Fingerprint | None, ...] = static()
-
-    @classmethod
-    def of(
-        cls, mdp: MDP, learner: Any, adversary: Any, episodes: int, bounds: Any, seeds: Any
-    ) -> Self:
-        players = with_declared_floats(learner), with_declared_floats(adversary)
-        fixed = None if learner.is_batched and adversary.is_batched else episodes
-        prints = tuple(fingerprint(player, mdp, episodes) for player in players)
-        mdp = mdp.without_labels()
-        return cls(mdp, *players, np.int32(episodes), bounds, seeds, {}, {}, fixed, prints)
-
-    def task_of(self, player: Any) -> BatchTask:
-        episodes: Any = self.episodes if player.is_batched else self.fixed_episodes
-        task = Task(self.mdp, player, episodes=episodes)
-        return BatchTask.of(task, self.seeds.shape[-1], may_unroll=self.may_unroll)
-
-    @property
-    def may_unroll(self) -> bool:
-        kind = self.learner if isinstance(self.learner, BatchLearner) else UsersLearner
-        return is_worth_unrolling(self.mdp, kind.step_code)
+from jaxssp.model.task import Task
+from jaxssp.model.unrolling import EVALUATING
+from jaxssp.parts.estimators import picked
+from jaxssp.parts.rewards import paid
+from jaxssp.solvers.paths import Path, sampled
+from jaxssp.solvers.values import POLICY_TOLERANCE, Table, scored
 
 
 class State(NamedTuple):
-    learner: Any
-    adversary: Any
-    path_keys: random.Keys
+    learner: PyTree
+    adversary: PyTree
     ledger: Ledger
     fault: Fault
 
 
-class Game(Settings):
-    """A setup, prepared once outside the loop over episodes."""
+class Game(NamedTuple):
+    """A setup, with what follows from it before the first episode."""
 
-    truth: Dynamics
-    learner: BatchLearner
-    adversary: BatchAdversary
-    learners_task: BatchTask
-    adversarys_task: BatchTask
+    setup: Setup
+    learners_task: Task
+    adversarys_task: Task
     scale: Scale
-    bandit: bool = static()
-    adaptive: bool = static()
+    keys: Keys
 
     @classmethod
     def of(cls, setup: Setup) -> Self:
-        learners_task, adversarys_task = map(setup.task_of, (setup.learner, setup.adversary))
-        return cls(
-            Dynamics.of(setup.mdp, may_unroll=setup.may_unroll),
-            as_batched(setup.learner, setup.learners_values).tuned(learners_task),
-            as_batched(setup.adversary, setup.adversarys_values),
-            learners_task,
-            adversarys_task,
-            Scale(*jnp.asarray(setup.bounds, default_float())),
-            setup.learner.feedback == "bandit",
-            setup.adversary.adaptive,
-        )
+        tasks = setup.task_of(setup.learner), setup.task_of(setup.adversary)
+        scale = Scale(*as_float(setup.bounds))
+        return cls(setup, *tasks, scale, Keys.of(setup.seeds))
 
-    def begin(self, seeds: random.Keys) -> State:
-        runs = seeds.shape[-1]
-        learner = self.learner.begin(
-            self.learners_task, random.derive(seeds, random.Purpose.LEARNER)
-        )
-        adversary = self.adversary.begin(self.adversarys_task, seeds)
-        # Runs that meet the same rewards share one table of them.
-        tables = jax.eval_shape(lambda: self.scale.shift(self._drawn(adversary, jnp.int32(0))))
-        nothing = Sum.starting_at(jnp.zeros(runs, default_float()))
-        ledger = Ledger(Stretch.blank(self.truth, tables.shape[-1]), nothing, nothing)
-        fault = Fault.none(runs).noting(self.learner.failed(learner), Cause.LEARNER, 0)
-        return State(learner, adversary, random.derive(seeds, random.Purpose.PATH), ledger, fault)
+    @property
+    def truth(self) -> Dynamics:
+        """Made where it is used, so that it is seen to be the same as a learner's."""
+        return Dynamics.of(self.setup.mdp)
+
+    def begin(self) -> State:
+        learner = self.setup.learner.init(self.learners_task, self.keys.learner.to_begin)
+        adversary = self.setup.adversary.init(self.adversarys_task, self.keys.adversary.to_begin)
+        learner, adversary = jax.tree.map(strongly_typed, (learner, adversary))
+        fault = Fault.none().noting_failures(learner, 0)
+        return State(learner, adversary, Ledger.blank(self.truth.shape), fault)
 
     def play(self, state: State, episode: Int[Array, ""]) -> State:
-        """What no one reads, such as the path under full information, the compiler leaves out."""
-        task, layout = self.learners_task, self.truth.layout
-        changes = self.adversary.changes(episode)
-        stretch, fault = when(
-            changes if isinstance(changes, bool) else changes.any(),
-            _with_new_rewards,
-            (state.ledger.stretch, state.fault),
-            self,
-            state.adversary,
-            episode,
+        """What no one reads, such as the path under full information, is never computed."""
+        learner, adversary, keys = self.setup.learner, self.setup.adversary, self.keys
+        stretch, fault = self._with_rewards(state, episode)
+        policy = self.policy(state, episode)
+        path = sampled(self.truth, policy, keys.path, episode)
+
+        told = self._feedback(path, policy, stretch.rewards)
+        learnt = learner.update(
+            self.learners_task, state.learner, told, keys.learner.to_update(episode)
         )
+        seen, key = path if adversary.adaptive else None, keys.adversary.to_update(episode)
+        adapted = adversary.update(self.adversarys_task, state.adversary, seen, key)
 
-        rewards = layout.split(stretch.rewards)
-        policy: Any = self.learner.act(task, state.learner)
-        if isinstance(self.learner, UsersLearner):
-            policy, fault = checked_policy(task, policy, fault, episode)
-        path = sample_paths(self.truth, policy, state.path_keys, episode)
+        # Last, so that it shares the work of a learner that has evaluated the same arrays.
+        score = scored(self.truth, policy, stretch.rewards)
+        learnt = _successor(learner, state.learner, learnt)
+        fault = fault.noting_score(score, episode, learnt)
+        ledger = state.ledger.after_earning(score.value)._replace(stretch=stretch)
+        return State(learnt, _successor(adversary, state.adversary, adapted), ledger, fault)
 
-        path_rewards = path.pick(stretch.rewards) - self.scale.floor
-        shown = None if self.bandit else rewards
-        feedback = BatchFeedback(path, path_rewards, shown, self.scale.floor)
-        learner, value = self.learner.learn(task, state.learner, feedback)
-        seen = path if self.adaptive else None
-        adversary = self.adversary.observe(self.adversarys_task, state.adversary, seen)
-
-        if value is None:
-            value = self._value(policy, self.learner.masses(task, state.learner), rewards)
-        fault = fault.noting(self.learner.failed(learner), Cause.LEARNER, episode)
-        fault = fault.noting(~jnp.isfinite(value), Cause.NOT_FINITE, episode)
-        ledger = Ledger(stretch, state.ledger.earned.plus(value).settle(), state.ledger.banked)
-        return State(learner, adversary, state.path_keys, ledger, fault)
+    def policy(self, state: State, episode: Int[ArrayLike, ""]) -> Float[Array, "L S A"]:
+        """What the learner plays: 0 at pairs that do not exist, and with rows that sum to 1."""
+        learner, key = self.setup.learner, self.keys.learner.to_act(episode)
+        name, given = (
+            f"the policy of {type(learner).__name__}",
+            learner.policy(self.learners_task, state.learner, key),
+        )
+        return _renormalised(
+            self.truth, float_array(name, _present(name, given), self.truth.shape, "L, S, A")
+        )
 
     def measure(self, state: State, episodes: ArrayLike) -> tuple[dict[str, Array], Array]:
         """Regret and reward after so many episodes, and the present comparator's value."""
         best = state.ledger.best(self.truth, episodes)
-        steps = jnp.asarray(episodes, default_float()) * self.truth.layout.depth
+        steps = as_float(episodes) * self.truth.layout.depth
         return state.ledger.outcome(best, self.scale, steps), best
 
     def diagnostics(self, state: State) -> dict[str, Array]:
-        return self.learner.report(self.learners_task, state.learner)
+        found = self.setup.learner.diagnostics(self.learners_task, state.learner)
+        if not isinstance(found, dict) or any(jnp.shape(x) != () for x in found.values()):
+            raise TypeError(
+                f"{type(self.setup.learner).__name__}.diagnostics must return a dict of scalars, "
+                f"not {jax.tree.map(jnp.shape, found)}"
+            )
+        return {name: as_float(value) for name, value in found.items()}
 
-    def next_policy(self, state: State) -> Float[Array, "L S A R"]:
-        task = self.learners_task
-        policy = self.truth.layout.join(self.learner.act(task, state.learner))
-        return per_run(jnp.where(task.available, policy, 0).astype(default_float()), task.runs)
+    def _with_rewards(self, state: State, episode: Array) -> tuple[Stretch, Fault]:
+        adversary, task = self.setup.adversary, self.adversarys_task
 
-    def _drawn(self, state: Any, episode: Array) -> Float[Array, "L S A #R"]:
-        task = self.adversarys_task
-        return paid(task, self.adversary.draw(task, state, episode))
+        def renewed() -> tuple[Stretch, Fault]:
+            name, key = (
+                f"the rewards of {type(adversary).__name__}",
+                self.keys.adversary.to_act(episode),
+            )
+            given = _present(name, adversary.rewards(task, state.adversary, episode, key))
+            drawn = computed_once(paid(task, reward_table(name, given, task.shape)))
+            fault = state.fault.noting_rewards(
+                task.available & ~self.scale.holds(drawn), drawn, episode
+            )
+            shifted = jnp.where(task.available, self.scale.shift(drawn), 0)
+            return state.ledger.stretch.followed_by(shifted, episode), fault
 
-    def _value(self, policy: Any, mass: Array | None, rewards: Any) -> Float[Array, " #R"]:
-        if mass is None:
-            return policy_values(self.truth, policy, rewards)[0]
-        return expected_total(self.truth, mass, policy, rewards)
+        # A subclass with rewards of its own does not inherit the times at which they change.
+        is_stated = is_as_recent(type(adversary), "rewards_change", ("init", "rewards", "update"))
+        changes = adversary.rewards_change(episode) if is_stated else True
+        is_due = changes is True or changes | (episode == 0)
+        return when(is_due, renewed, (state.ledger.stretch, state.fault))
+
+    def _feedback(self, path: Path, policy: Table, signed: Table) -> Feedback:
+        floor = self.scale.floor if self.setup.is_signed else 0
+        on_path = picked(path, signed) - floor
+        if self.setup.learner.feedback == "bandit":
+            return Feedback(*path, on_path, policy=policy)
+        if not self.setup.is_signed:
+            return Feedback(*path, on_path, signed, policy)
+        rewards = jnp.where(self.learners_task.available, signed - floor, 0)
+        return evolve(Feedback(*path, on_path, rewards, policy), _signed=signed)
 
 
-def _with_new_rewards(
-    carry: tuple[Stretch, Fault], game: Game, adversary: Any, episode: Array
-) -> tuple[Stretch, Fault]:
-    stretch, fault = carry
-    drawn, available = apart(Game._drawn, game, adversary, episode), game.adversarys_task.available
-    fault = fault.noting_entry(available & ~game.scale.holds(drawn), drawn, Cause.REWARD, episode)
-    changes = game.adversary.changes(episode)
-    _, since, totals = stretch.closed(episode, changes)
-    totals = totals.settle_at_times(episode[None]) if changes is True else totals.settle()
-    rewards = per_run(jnp.where(available, game.scale.shift(drawn), 0), len(since))
-    return Stretch(rewards, since, totals), fault
+@batched_as(Role.NORMALISES)
+def _renormalised(dynamics: Dynamics, policy: Table) -> Table:
+    """A row that is too far from a distribution stays as it is, for the score to find."""
+
+    def rows(available: Array, policy: Array) -> Array:
+        policy = jnp.where(available, policy, 0)
+        total = sum_over(policy, axis=1)
+        return (
+            policy
+            * stored(1 / jnp.where(jnp.abs(total - 1) <= POLICY_TOLERANCE, total, 1))[:, None]
+        )
+
+    dynamics = dynamics.suited_to(policy, EVALUATING)
+    layout = dynamics.layout
+    return layout.join(
+        layers.derived(rows, dynamics.layers.available, layout.source(policy), cheap=False)
+    )
+
+
+def _present(name: str, table: ArrayLike | None) -> ArrayLike:
+    if table is None:
+        raise TypeError(f"{name} must be an array [L, S, A], not None")
+    return table
+
+
+def _successor(player: object, before: PyTree, after: PyTree) -> PyTree:
+    state = jax.tree.map(strongly_typed, after)
+    rule = f"{type(player).__name__}.update must return a state like that of init"
+    check_same_kind(rule, before, state)
+    return state

@@ -1,15 +1,19 @@
 """Trouble inside the compiled loop, carried as data and then turned into an error."""
 
 import enum
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from jaxssp.backend.arrays import first_index, per_run
-from jaxssp.core.checks import default_float
+from jaxssp.backend.arrays import first_entry
+from jaxssp.backend.calls import batched
+from jaxssp.core.types import PyTree
+from jaxssp.parts.status import Status
+from jaxssp.solvers.values import Score
 
 
 class SimulationError(RuntimeError):
@@ -25,39 +29,58 @@ class Cause(enum.IntEnum):
 
 
 class Fault(NamedTuple):
-    """The first thing that went wrong in each run."""
+    """The first thing that went wrong in a run."""
 
-    cause: Int[Array, " R"]
-    episode: Int[Array, " R"]
-    # A flat index into the offending table, and what was found there.
-    place: Int[Array, " R"]
-    value: Float[Array, " R"]
+    cause: Int[Array, ""]
+    episode: Int[Array, ""]
+    # A flat index into the offending table and what was found there, or the number of a `Status`.
+    place: Int[Array, ""]
+    value: Float[Array, ""]
 
     @classmethod
-    def none(cls, runs: int) -> Self:
-        zero = jnp.zeros(runs, jnp.int32)
-        return cls(zero, zero, zero, jnp.zeros(runs, default_float()))
+    def none(cls) -> Self:
+        zero = jnp.zeros((), jnp.int32)
+        return cls(zero, zero, zero, jnp.zeros(()))
 
-    def noting(
-        self, wrong: Any, cause: Cause, episode: ArrayLike, place: Any = 0, value: Any = 0.0
+    def noting_rewards(
+        self, wrong: Bool[Array, "L S A"], rewards: Array, episode: Array
     ) -> "Fault":
-        is_new = wrong & (self.cause == Cause.NONE)
-        noted = Fault(*(jnp.asarray(x) for x in (int(cause), episode, place, value)))
-        noted = jax.lax.stop_gradient(noted)
-        return jax.tree.map(lambda x, old: jnp.where(is_new, x.astype(old.dtype), old), noted, self)
+        found, place, value = batched(first_entry)(wrong, lax.stop_gradient(rewards))
+        return self._noting(found, Cause.REWARD, episode, place, value)
 
-    def noting_entry(
-        self, wrong: Bool[Array, "... R"], table: Float[Array, "... R"], cause: Cause, episode: Any
+    def noting_score(self, score: Score, episode: Array, learners_state: PyTree) -> "Fault":
+        """In the order of cause and effect."""
+        fault = self._noting(score.flawed_state >= 0, Cause.POLICY, episode, *score[1:])
+        fault = fault.noting_failures(learners_state, episode)
+        return fault._noting(~jnp.isfinite(score.value), Cause.NOT_FINITE, episode)
+
+    def noting_failures(self, learners_state: PyTree, episode: ArrayLike) -> "Fault":
+        fault = self
+        for i, status in enumerate(statuses(learners_state)):
+            fault = fault._noting(~status.ok.all(), Cause.LEARNER, episode, i)
+        return fault
+
+    def _noting(
+        self,
+        wrong: Array,
+        cause: Cause,
+        episode: ArrayLike,
+        place: ArrayLike = 0,
+        value: ArrayLike = 0,
     ) -> "Fault":
-        """Note the first entry of `table` at which `wrong` holds."""
-        flat = wrong.reshape(-1, wrong.shape[-1])
-        place = first_index(flat, axis=0)
-        entries = per_run(table, len(place)).reshape(flat.shape)
-        value = jnp.take_along_axis(entries, place[None], axis=0, mode="clip")[0]
-        return self.noting(place < len(flat), cause, episode, place, value)
+        is_new, noted = wrong & (self.cause == int(Cause.NONE)), (int(cause), episode, place, value)
+        pairs = zip(noted, self, strict=True)
+        return Fault(*(lax.select(is_new, jnp.asarray(x, old.dtype), old) for x, old in pairs))
 
 
-def explain(fault: Fault, shape: tuple[int, int, int], bounds: Any, failure: str) -> str:
+def statuses(state: PyTree) -> list[Status]:
+    nodes = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, Status))
+    return [node for node in nodes if isinstance(node, Status)]
+
+
+def explain(
+    fault: Fault, shape: tuple[int, int, int], bounds: np.ndarray, learners_state: PyTree
+) -> str:
     """One run's fault in words."""
     value = float(fault.value)
     match Cause(int(fault.cause)):
@@ -78,7 +101,7 @@ def explain(fault: Fault, shape: tuple[int, int, int], bounds: Any, failure: str
                 why = f"the probabilities of the available actions sum to {value:g}, not 1"
             return f"the policy at layer {k}, state {state} is invalid: {why}"
         case Cause.LEARNER:
-            return failure
+            return statuses(learners_state)[int(fault.place)].failure
         case _:
             return (
                 "the expected reward is NaN or infinite: check the learner's settings and the MDP"

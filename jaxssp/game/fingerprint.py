@@ -16,12 +16,13 @@ from jaxtyping import PyTree
 
 from jaxssp.backend.copies import forget_stale_copies, is_copied
 from jaxssp.core.checks import default_float
-from jaxssp.core.settings import Settings, as_arrays
+from jaxssp.core.settings import Settings, as_arrays, evolve
 from jaxssp.game.adversary import Adversary
 from jaxssp.game.digests import Digests, is_callback, is_draw, package_of
-from jaxssp.game.learner import Feedback, Learner
+from jaxssp.game.feedback import Feedback
+from jaxssp.game.learner import Learner
 from jaxssp.model.mdp import MDP
-from jaxssp.model.task import Task
+from jaxssp.model.task import EpisodesNeeded, Task, for_any_episodes
 from jaxssp.solvers.paths import Path
 
 # All that a compiled game takes from a player: these attributes, and the calls in `_play`.
@@ -43,6 +44,8 @@ class Fingerprint(NamedTuple):
     # The ids of the NumPy arrays whose memory a trace shares. They may be changed later, so that
     # trace cannot stand in for one of other, equal arrays.
     arrays: tuple[int, ...]
+    # Whether it needs the number of episodes compiled in.
+    reads_episodes: bool
 
 
 def _play(call: Call, player: Learner | Adversary, task: Task) -> None:
@@ -55,14 +58,14 @@ def _play(call: Call, player: Learner | Adversary, task: Task) -> None:
             jax.ShapeDtypeStruct(shape, default_float()) for shape in (task.shape[:1], task.shape)
         )
         shown = table if player.feedback == "full" else None
+        told = evolve(jax.eval_shape(Feedback, *path, earned, shown, table), _signed=shown)
         call("policy", task, state, key)
-        call("update", task, state, jax.eval_shape(Feedback, *path, earned, shown), key)
+        call("update", task, state, told, key)
         call("diagnostics", task, state)
     else:
         call("rewards", task, state, episode, key)
         call("update", task, state, path if player.adaptive else None, key)
-        if hasattr(player, "changes"):
-            call("changes", episode)
+        call("rewards_change", episode)
 
 
 def fingerprint(player: Learner | Adversary, mdp: MDP, episodes: int) -> Fingerprint | None:
@@ -71,7 +74,9 @@ def fingerprint(player: Learner | Adversary, mdp: MDP, episodes: int) -> Fingerp
     if not has_users_code(player):
         return None
     if is_debugging():
-        return Fingerprint(uuid.uuid4().hex, draws=False, calls_back=False, arrays=())
+        return Fingerprint(
+            uuid.uuid4().hex, draws=False, calls_back=False, arrays=(), reads_episodes=True
+        )
     if mdp.stack_size is not None:
         mdp = jax.tree.map(lambda leaf: leaf[0], mdp)
     bases = [cls.__name__ for cls in type(player).__mro__ if _is_ours(cls)]
@@ -98,10 +103,18 @@ def fingerprint(player: Learner | Adversary, mdp: MDP, episodes: int) -> Fingerp
     arrays = tuple(id(x) for x in reader.arrays if not is_copied(x))
     forget_stale_copies(reader.arrays)
     with _traces((code, arrays)):
-        _play(call, player, Task(mdp.without_labels(), player, episodes=episodes))
+        task, reads_episodes = Task(mdp.without_labels(), player, episodes=episodes), False
+        try:
+            _play(call, player, for_any_episodes(task))
+        except EpisodesNeeded:
+            reads_episodes = True
+        if reads_episodes:
+            _play(call, player, task)
     digests = Digests(package)
     digest, found = digests.of(parts), digests.primitives
-    return Fingerprint(digest, any(map(is_draw, found)), any(map(is_callback, found)), arrays)
+    return Fingerprint(
+        digest, any(map(is_draw, found)), any(map(is_callback, found)), arrays, reads_episodes
+    )
 
 
 def is_debugging() -> bool:

@@ -1,15 +1,15 @@
 """The accounts from which regret is read: what was earned, and what each pair has paid."""
 
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from jaxssp.core.checks import default_float
-from jaxssp.core.sums import Sum
+from jaxssp.backend.sums import Compensated
+from jaxssp.core.checks import as_float
 from jaxssp.model.dynamics import Dynamics
-from jaxssp.solvers.values import best_values
+from jaxssp.parts.sums import Sum
+from jaxssp.solvers.values import planned
 
 
 class Scale(NamedTuple):
@@ -19,8 +19,8 @@ class Scale(NamedTuple):
     going back to the user's units never subtracts one large total from another.
     """
 
-    low: Float[Array, " #R"]
-    high: Float[Array, " #R"]
+    low: Float[Array, ""]
+    high: Float[Array, ""]
 
     @property
     def span(self) -> Array:
@@ -47,33 +47,40 @@ class Scale(NamedTuple):
 class Stretch(NamedTuple):
     """The current rewards. They join the totals only when they change, however long that takes."""
 
-    rewards: Float[Array, "L S A #R"]
-    since: Int[Array, " #R"]
+    rewards: Float[Array, "L S A"]
+    since: Int[Array, ""]
     totals: Sum
 
-    @classmethod
-    def blank(cls, dynamics: Dynamics, runs: int) -> Self:
-        nothing = jnp.zeros((*dynamics.shape, runs), default_float())
-        return cls(nothing, jnp.zeros(runs, jnp.int32), Sum.starting_at(nothing))
+    def owed(self, episode: ArrayLike) -> Float[Array, "L S A"]:
+        """What these rewards have paid before `episode`."""
+        return self.rewards * as_float(episode - self.since)
 
-    def closed(self, episode: ArrayLike, ends: Any = True) -> "Stretch":
-        """With the episodes before `episode` added to the totals, in the runs where it `ends`."""
-        since = jnp.where(ends, episode, self.since).astype(jnp.int32)
-        paid = self.rewards * (since - self.since).astype(self.rewards.dtype)
-        return Stretch(self.rewards, since, self.totals.plus(paid))
+    def followed_by(self, rewards: Float[Array, "L S A"], episode: Array) -> "Stretch":
+        return Stretch(rewards, episode, self.totals.plus(self.owed(episode)))
 
 
 class Ledger(NamedTuple):
     stretch: Stretch
-    earned: Sum
+    earned: Compensated
     # What the best policies earned before the comparator last switched.
-    banked: Sum
+    banked: Compensated
 
-    def best(self, dynamics: Dynamics, episodes: ArrayLike) -> Float[Array, " #R"]:
+    @classmethod
+    def blank(cls, shape: tuple[int, int, int]) -> Self:
+        nothing = Compensated.starting_at(jnp.zeros(()))
+        return cls(
+            Stretch(jnp.zeros(shape), jnp.zeros((), jnp.int32), Sum.zeros(shape)), nothing, nothing
+        )
+
+    def after_earning(self, value: Float[Array, ""]) -> "Ledger":
+        return self._replace(earned=self.earned.plus(value).settle())
+
+    def best(self, dynamics: Dynamics, episodes: ArrayLike) -> Float[Array, ""]:
         """The best fixed policy's value since the comparator last switched."""
-        return best_values(dynamics.looping(), self.stretch.closed(episodes).totals.total)[0]
+        totals = self.stretch.totals.digits.plus(self.stretch.owed(episodes)).total
+        return planned(dynamics, totals, often=False)[0]
 
-    def outcome(self, best: Array, scale: Scale, steps: Array) -> dict[str, Float[Array, " R"]]:
+    def outcome(self, best: Array, scale: Scale, steps: Array) -> dict[str, Float[Array, ""]]:
         """Regret and reward in the user's units, after so many steps in all."""
         ahead = (self.banked.settled - self.earned.settled) + best
         regret = ahead + (self.banked.recent - self.earned.recent)
@@ -82,6 +89,5 @@ class Ledger(NamedTuple):
 
     def switched(self, best: Array, episodes: Array) -> "Ledger":
         """With a new comparator from here on."""
-        stretch = self.stretch.closed(episodes)
-        stretch = stretch._replace(totals=jax.tree.map(jnp.zeros_like, stretch.totals))
+        stretch = Stretch(self.stretch.rewards, episodes, Sum.zeros(self.stretch.rewards.shape))
         return Ledger(stretch, self.earned, self.banked.plus(best).settle())

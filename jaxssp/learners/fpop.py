@@ -1,19 +1,26 @@
 """Follow the perturbed optimistic policy (Neu, György and Szepesvári 2012)."""
 
 import math
-from typing import Any, Self
+from typing import NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from jaxssp.learners.bounds import IN_THE_MEAN, Bound, Sizes, model_error
-from jaxssp.learners.confidence import tuned_delta
-from jaxssp.learners.optimist import Optimist
-from jaxssp.learners.rates import check_rate, with_rate
-from jaxssp.model.task import BatchTask
+from jaxssp import MDP, Feedback, Learner, Task, parts
 
 
-class FPOP(Optimist):
+class State(NamedTuple):
+    totals: parts.Sum
+    sets: parts.ConfidenceSets
+    noise: parts.Noise
+    perturbation: Float[Array, "L S A"]
+
+    def plan(self, task: Task) -> parts.OptimisticPolicy:
+        return self.sets.plan(task, self.totals.value + self.perturbation)
+
+
+class FPOP(Learner):
     """Plays the optimistic policy for the rewards so far plus noise. Learns the transitions.
 
     The noise is exponential with mean `1 / eta`. It is redrawn, and the confidence sets are
@@ -30,37 +37,57 @@ class FPOP(Optimist):
     eta_scale: float = 1.0
 
     def __post_init__(self) -> None:
-        check_rate(self, positive=True)
-        super().__post_init__()
+        parts.check_rate(self, positive=True)
+        parts.check_confidence(self)
+        parts.check_choice("FPOP's confidence", self.confidence, parts.CONFIDENCE_KINDS)
 
-    def tuned(self, task: BatchTask) -> Self:
-        depth, _, actions = task.shape
-        factor = _noise_factor(task.episodes, task.states * actions, depth)
-        rate = jnp.sqrt(factor / ((math.e - 1) * task.episodes))
-        return with_rate(self, rate, delta=tuned_delta(self, task))
+    def with_defaults(self, task: Task) -> parts.Tuned:
+        rate = jnp.sqrt(_noise_factor(task.sizes) / ((math.e - 1) * task.sizes.episodes))
+        return parts.filled_in(parts.with_rate(self, rate), delta=1 / task.sizes.episodes)
 
-    @property
-    def mean_noise(self: Any) -> Any:
-        return 1 / self.eta
+    def draw(self, task: Task, noise: parts.Noise, epoch: ArrayLike) -> Float[Array, "L S A"]:
+        return noise.exponential(epoch, task.shape) * (1 / self.with_defaults(task).eta)
 
-    def _guarantee(self: Any, sizes: Sizes) -> Bound:
+    def init(self, task: Task, key: PRNGKeyArray) -> State:
+        sets, noise = parts.ConfidenceSets.whole(task, self.confidence), parts.Noise.of(key)
+        return State(parts.Sum.zeros(task.shape), sets, noise, self.draw(task, noise, sets.epoch))
+
+    def policy(self, task: Task, state: State, key: PRNGKeyArray) -> Float[Array, "L S A"]:
+        return state.plan(task).policy
+
+    @parts.compiled
+    def update(self, task: Task, state: State, feedback: Feedback, key: PRNGKeyArray) -> State:
+        delta, noise = self.with_defaults(task).delta, state.noise
+        sets, ended = state.plan(task).sets.observe(task, feedback, delta, self.radius_scale)
+        redrawn = parts.when(ended, lambda: self.draw(task, noise, sets.epoch), state.perturbation)
+        return State(state.totals.plus(feedback.signed_rewards), sets, noise, redrawn)
+
+    def diagnostics(self, task: Task, state: State) -> dict[str, ArrayLike]:
+        return state.sets.diagnostics
+
+    def unit_bound(self, mdp: MDP, sizes: parts.Sizes) -> parts.Bound:
         """Theorem 2, in the paper's appendix."""
-        eta, episodes, depth = float(self.eta), sizes.episodes, sizes.depth
-        pairs = sizes.states * sizes.actions
+        eta, delta = np.float64(self.eta), np.float64(self.delta)
+        episodes, depth, pairs = sizes.episodes, sizes.depth, sizes.states * sizes.actions
         conditions = {
             # With room for the rounding of a given 1 / (XA) to float32.
             f"eta <= 1 / (XA) = {1 / pairs:.3g} (it is {eta:.3g})": eta * pairs <= 1 + 1e-6,
             'confidence="intersection"': self.confidence == "intersection",
             "radius_scale=1": self.radius_scale == 1,
-            "a single start state": (sizes.mdp.start > 0).sum() == 1,
+            "a single start state": (mdp.start > 0).sum() == 1,
         }
         if unmet := [condition for condition, met in conditions.items() if not met]:
-            return Bound.none(f"the theorem needs {' and '.join(unmet)}")
-        noise = pairs * float(_noise_factor(episodes, pairs, depth)) / eta
+            return parts.Bound.none(f"the theorem needs {' and '.join(unmet)}")
+        noise = pairs * float(_noise_factor(sizes)) / eta
         changes = (math.e - 1) * eta * episodes * pairs
-        return Bound(depth * (noise + changes) + model_error(sizes, self.delta), IN_THE_MEAN)
+        log_term = math.log(episodes * pairs / (delta * depth))
+        radii = (1 + math.sqrt(2)) * math.sqrt(episodes * sizes.actions * log_term)
+        paths = math.sqrt(2 * episodes * math.log(depth / delta))
+        model_error = sizes.states * (radii + paths) + 3 * delta * episodes
+        return parts.Bound(float(depth * (noise + changes + model_error)), parts.IN_THE_MEAN)
 
 
-def _noise_factor(episodes: Any, pairs: Any, depth: int) -> Array:
+def _noise_factor(sizes: parts.Sizes) -> Float[Array, ""]:
     """`K c`: the epochs per pair, times the largest noise in a layer in units of its mean."""
-    return jnp.maximum(jnp.log2(8 * episodes / pairs), 1) * (1 + jnp.log(pairs / depth))
+    pairs = sizes.states * sizes.actions
+    return jnp.maximum(jnp.log2(8 * sizes.episodes / pairs), 1) * (1 + jnp.log(pairs / sizes.depth))

@@ -1,23 +1,20 @@
 """UC-O-REPS (Rosenberg and Mansour 2019): O-REPS over the models in the confidence sets."""
 
-from typing import Any, Self
+from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from jaxssp.core.sums import Sum
-from jaxssp.learners import confidence
-from jaxssp.learners.batched import BatchFeedback
-from jaxssp.learners.bounds import IN_THE_MEAN, Bound, Sizes, trade_off
-from jaxssp.learners.rates import with_rate
-from jaxssp.learners.set_descent import SetDescent, State
-from jaxssp.model.task import BatchTask
-from jaxssp.solvers.rows import Ball
+from jaxssp import MDP, Feedback, Learner, Task, parts
 
 
-class UCOREPS(SetDescent):
+class State(NamedTuple):
+    descent: parts.SetDescent
+    epochs: parts.Epochs
+
+
+class UCOREPS(Learner):
     """`q(x, a, x')` becomes the projection of `q exp(eta r)`. Learns the transitions.
 
     The projection keeps each row in an L1 ball around the moves seen before this epoch. The balls
@@ -25,32 +22,54 @@ class UCOREPS(SetDescent):
     their radii.
     """
 
-    def tuned(self, task: BatchTask) -> Self:
-        entropy = jnp.log(task.layer_sizes * task.shape[2] * task.next_layer_sizes).sum(axis=0)
-        rate = jnp.sqrt(8 * entropy / (task.shape[0] * task.episodes))
-        return with_rate(self, rate, delta=confidence.tuned_delta(self, task))
+    eta: float | None = None
+    delta: float | None = None
+    radius_scale: float = 1.0
+    eta_scale: float = 1.0
 
-    def tilted(self, task: BatchTask, state: State, feedback: BatchFeedback) -> Sum:
-        steps = jax.tree.map(lambda rewards: rewards * self.eta, feedback.shifted)
-        return state.descent.log_policy.plus(steps)
+    def __post_init__(self) -> None:
+        parts.check_rate(self)
+        parts.check_confidence(self)
 
-    def sets(
-        self, task: BatchTask, center: Float[Array, "L S A S R"], visits: Int[Array, "L S A R"]
-    ) -> Ball:
-        first = confidence.first_radii(task, self.delta, self.radius_scale)
-        return Ball(center, confidence.radii(first, visits)[:, :, :, None])
+    def with_defaults(self, task: Task) -> parts.Tuned:
+        sizes = task.sizes
+        entropy = jnp.log(sizes.layer_sizes * sizes.actions * sizes.next_layer_sizes).sum()
+        rate = jnp.sqrt(8 * entropy / (sizes.depth * sizes.episodes))
+        return parts.filled_in(parts.with_rate(self, rate), delta=1 / task.sizes.episodes)
 
-    def _guarantee(self: Any, sizes: Sizes) -> Bound:
+    def init(self, task: Task, key: PRNGKeyArray) -> State:
+        return State(
+            parts.SetDescent.at_greatest_entropy(task), parts.Epochs.first(task, dense=True)
+        )
+
+    def policy(self, task: Task, state: State, key: PRNGKeyArray) -> Float[Array, "L S A"]:
+        return state.descent.policy(task)
+
+    @parts.compiled
+    def update(self, task: Task, state: State, feedback: Feedback, key: PRNGKeyArray) -> State:
+        tuned, (epochs, _) = self.with_defaults(task), state.epochs.observe(task, feedback)
+        radii = parts.ball_radii(task, epochs.before.visits, tuned.delta, self.radius_scale)
+        balls = parts.Balls(epochs.before.frequencies(task), radii)
+        return State(
+            state.descent.stepped(task, tuned.eta * feedback.signed_rewards, balls), epochs
+        )
+
+    def diagnostics(self, task: Task, state: State) -> dict[str, ArrayLike]:
+        return {"epochs": state.epochs.number, "iterations": state.descent.iterations}
+
+    def unit_bound(self, mdp: MDP, sizes: parts.Sizes) -> parts.Bound:
         """Mirror descent's regret, the model's error, and the chance that a ball fails."""
         if self.radius_scale < 1:
-            return Bound.none("with radius_scale below 1 the balls may miss the true transitions")
+            return parts.Bound.none(
+                "with radius_scale below 1 the balls may miss the true transitions"
+            )
         entropy = np.log(sizes.layer_sizes * sizes.actions * sizes.next_layer_sizes).sum()
-        steps = sizes.depth * sizes.episodes
-        descent = trade_off(entropy, self.eta, steps / 8, IN_THE_MEAN)
+        steps, delta = sizes.depth * sizes.episodes, np.float64(self.delta)
+        descent = parts.trade_off(entropy, self.eta, steps / 8, parts.IN_THE_MEAN)
         if descent.value is None:
             return descent
-        log_term = np.log(sizes.episodes * sizes.states * sizes.actions / self.delta)
+        log_term = np.log(sizes.episodes * sizes.states * sizes.actions / delta)
         first = self.radius_scale * np.sqrt(2 * sizes.next_layer_sizes * log_term)
         radii = (1 + np.sqrt(2)) * first * np.sqrt(sizes.layer_pairs * sizes.episodes)
         error = ((sizes.steps_left - 1) * radii)[sizes.next_layer_sizes > 1].sum()
-        return descent._replace(value=descent.value + error + self.delta * steps)
+        return descent._replace(value=descent.value + error + delta * steps)

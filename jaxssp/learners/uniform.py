@@ -1,24 +1,20 @@
 """Uniform play."""
 
-from typing import Any
+from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxssp.core import random
-from jaxssp.learners.batched import BatchFeedback, BatchLearner, Lesson
-from jaxssp.model import layers
-from jaxssp.model.task import BatchTask
-from jaxssp.solvers.softmax import even_logits, softmax
-from jaxssp.solvers.values import Pairs
+from jaxssp import Feedback, Learner, Task, parts
 
 
-class Uniform(BatchLearner):
+class Uniform(Learner):
     """Takes every available action with the same probability, and learns nothing."""
 
-    def begin(self, task: BatchTask, keys: random.Keys) -> tuple[()]:
+    def init(self, task: Task, key: PRNGKeyArray) -> tuple[()]:
         return ()
 
-    def act(self, task: BatchTask, state: Any) -> Pairs:
-        playable = task.dynamics.layers.playable
-        return layers.each(lambda allowed: softmax(even_logits(allowed)).policy, playable)
+    def policy(self, task: Task, state: tuple[()], key: PRNGKeyArray) -> Float[Array, "L S A"]:
+        return parts.Weights.even(task).policy(task)
 
-    def learn(self, task: BatchTask, state: Any, feedback: BatchFeedback) -> Lesson:
-        return Lesson(state)
+    def update(
+        self, task: Task, state: tuple[()], feedback: Feedback, key: PRNGKeyArray
+    ) -> tuple[()]:
+        return state

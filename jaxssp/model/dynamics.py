@@ -4,30 +4,31 @@ That axis, `R`, has length 1 where the runs share an array. Only this file knows
 dense or successor lists.
 """
 
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, Shaped
 
+from jaxssp.backend import layers
 from jaxssp.backend.arrays import (
-    as_batch,
     indices_along,
     per_run,
     run_ids,
-    runs_last,
+    runs_in,
     stored,
     sum_of,
     sum_over,
 )
 from jaxssp.backend.kernel import fenced
+from jaxssp.backend.layers import Layered, Layout, PerLayer
+from jaxssp.backend.lookup import IN_BOUNDS, entry_at, row_at
 from jaxssp.backend.products import add_at, matmul
-from jaxssp.core.checks import default_float, float_array
+from jaxssp.core.checks import default_float
 from jaxssp.core.settings import Settings, static
-from jaxssp.model import layers
-from jaxssp.model.layers import Layout, PerLayer
-from jaxssp.model.lookup import IN_BOUNDS, entry_at, row_at
+from jaxssp.core.types import PyTree
 from jaxssp.model.mdp import MDP, check_single
+from jaxssp.model.unrolling import is_worth_unrolling
 
 
 class Layer(NamedTuple):
@@ -39,7 +40,7 @@ class Layer(NamedTuple):
     next_real: Bool[Array, "S_next R"]
     successors: Int[Array, "S A K R"] | None
     # None where the transitions are hidden.
-    probabilities: Float[Array, "S A K R"] | Any
+    probabilities: Float[Array, "S A K R"] | PyTree
 
     def by_slot(self, values: Shaped[Array, "S_next R"]) -> Shaped[Array, "#S #A K R"]:
         """The value of the state that each slot of each row leads to."""
@@ -70,7 +71,7 @@ class Layer(NamedTuple):
         flow = fenced(flow)[:, :, None]
         if self.successors is None:
             return sum_over(fenced(sum_of(jnp.multiply, self.probabilities, flow, axis=0)), axis=0)
-        moved = self.probabilities * flow
+        moved = per_run(self.probabilities * flow, runs)
         arrived = jnp.zeros((states, runs), moved.dtype)
         targets = self.successors.reshape(-1, self.successors.shape[-1])
         return add_at(arrived, targets, moved.reshape(-1, runs))
@@ -80,49 +81,69 @@ class Layer(NamedTuple):
         return self.successors is None and self.probabilities.shape[-1] == 1
 
     def _runs(self, array: Array) -> int:
-        return max(array.shape[-1], self.available.shape[-1])
+        return runs_in((array, self.successors, self.probabilities))
 
 
 class Dynamics(Settings):
-    """An MDP, or a stack with one MDP per run, ready for the loop over layers."""
+    """An MDP, ready for the loop over layers. It has the axis of runs only in a batched call."""
 
     layers: Layer
     # The same in one padded array per field, for looking up entries along a path.
     stacked: Layer
     start: Float[Array, "S R"]
-    added: Bool[Array, "L S R"]
     layout: Layout = static()
 
-    @classmethod
-    def of(cls, mdp: MDP, *, may_unroll: bool = False) -> Self:
-        """Pure functions do not unroll: they compile faster so, and their arguments are stacked."""
-        whole = jax.tree.map(
-            lambda x: jnp.asarray(x, default_float() if x.dtype.kind == "f" else None), mdp
+    @staticmethod
+    def of(mdp: MDP) -> "Dynamics":
+        check_single(mdp)
+        rows = (
+            None if mdp.probabilities is None else jnp.asarray(mdp.probabilities, default_float())
         )
-        whole = as_batch(whole) if mdp.stack_size is None else runs_last(whole)
-        real = whole.available.any(axis=2)
-        terminal = indices_along(real[:1], 1) == 0
-        stacked = Layer(
-            whole.available,
-            whole.available | (~real[:, :, None] & (indices_along(whole.available, 2) == 0)),
-            jnp.concatenate([real[1:], terminal]),
-            whole.successors,
-            whole.probabilities,
-        )
-        shared = any(len(rows) < len(real) for rows in jax.tree.leaves(stacked))
-        layout = Layout.of((*mdp.widths, mdp.shape[1] if shared else 1), may_unroll=may_unroll)
-        start = whole.start[: layout.width(0)]
-        return cls(_split(layout, stacked), stacked, start, whole.added, layout)
+        lists = None if mdp.successors is None else jnp.asarray(mdp.successors)
+        available, playable, next_real = _real_states(mdp.available)
+        stacked = Layer(available, playable, next_real, lists, rows)
+        shared = any(len(rows) < mdp.shape[0] for rows in jax.tree.leaves(stacked))
+        layout = Layout((*mdp.widths, mdp.shape[1] if shared else 1), unrolled=False)
+        return Dynamics(stacked, stacked, jnp.asarray(mdp.start, default_float()), layout)
 
-    def looping(self) -> "Dynamics":
-        """The same, never unrolled: for occasional work, where compile time matters more."""
-        layout = Layout(self.layout.widths, unrolled=False)
-        start = jnp.pad(self.start, [(0, layout.width(0) - len(self.start)), (0, 0)])
-        return Dynamics(self.stacked, self.stacked, start, self.added, layout)
+    def laid_out(self, unrolled: bool) -> "Dynamics":
+        layout = Layout(self.layout.widths, unrolled)
+        missing = max(layout.width(0) - len(self.start), 0)
+        start = jnp.pad(self.start, [(0, missing), (0, 0)]) if missing else self.start
+        return Dynamics(
+            _split(layout, self.stacked), self.stacked, start[: layout.width(0)], layout
+        )
+
+    def like(self, state: PyTree) -> "Dynamics":
+        """Laid out as the layered arrays of this state are."""
+        return self.laid_out(layers.is_unrolled(state))
+
+    def suited_to(self, table: Array, step_code: float) -> "Dynamics":
+        """Laid out as a stacked table was before it was joined, or else as is fastest."""
+        layout = layers.layout_of(table)
+        return self.laid_out(self.unrolls(step_code) if layout is None else layout.unrolled)
+
+    def masked(
+        self, table: Float[Array, "L S A R"], *, lazily: bool = False
+    ) -> Layered[Float[Array, "S A R"]]:
+        """A stacked table as a layered one, with 0 at the pairs that do not exist.
+
+        If only loops will read it, they can work it out `lazily`.
+        """
+        tables = self.layers.available, self.layout.source(table)
+        each = layers.derived if lazily else layers.each
+        return each(lambda available, x: jnp.where(available, x, 0), *tables)
+
+    def unrolls(self, step_code: float) -> bool:
+        """Whether a solver with so much code for each layer should unroll them."""
+        lists = None if self.stacked.successors is None else self.slots
+        return self.layout.depth <= layers.MOST_UNROLLED_LAYERS and is_worth_unrolling(
+            self.layout.widths[:-1], self.shape[2], lists, step_code
+        )
 
     @property
     def shape(self) -> tuple[int, int, int]:
-        depth, states, actions, _ = self.stacked.available.shape
+        depth, states, actions = self.stacked.available.shape[:3]
         return depth, states, actions
 
     @property
@@ -132,9 +153,9 @@ class Dynamics(Settings):
             self.shape[1] if self.stacked.successors is None else self.stacked.successors.shape[3]
         )
 
-    def runs_with(self, *trees: Any) -> int:
+    def runs_with(self, *trees: PyTree) -> int:
         """The length of the run axis after broadcasting against these arrays."""
-        return max(leaf.shape[-1] for leaf in jax.tree.leaves((self.start, trees)))
+        return runs_in((self.start, self.stacked, trees))
 
     def terminal_values(self, runs: int) -> Float[Array, "S R"]:
         return jnp.zeros((self.layout.width(-1), runs), self.start.dtype)
@@ -145,16 +166,22 @@ class Dynamics(Settings):
     def from_start(self, values: Float[Array, "S R"]) -> Float[Array, " R"]:
         return (self.start * values).sum(axis=0)
 
-    def row(self, k: Any, state: Int[Array, " R"], action: Int[Array, " R"]) -> Float[Array, "K R"]:
+    def row(
+        self, k: Array | None, state: Int[Array, " R"], action: Int[Array, " R"]
+    ) -> Float[Array, "K R"]:
         """The probabilities of the slots of one pair in each run."""
         return row_at(self.stacked.probabilities, k, state, action)
 
-    def state_in_slot(self, k: Any, state: Array, action: Array, slot: Array) -> Int[Array, " R"]:
+    def state_in_slot(
+        self, k: Array | None, state: Array, action: Array, slot: Array
+    ) -> Int[Array, " R"]:
         if self.stacked.successors is None:
             return slot
         return entry_at(self.stacked.successors, k, state, action, slot)
 
-    def slot_of_state(self, k: Any, state: Array, action: Array, following: Array) -> Array:
+    def slot_of_state(
+        self, k: Array | None, state: Array, action: Array, following: Array
+    ) -> Array:
         """The slot that leads to `following`, or `self.slots` if none does."""
         if self.stacked.successors is None:
             return following
@@ -163,10 +190,12 @@ class Dynamics(Settings):
         return jnp.where(leads_there, indices_along(targets, -2), self.slots).min(axis=-2)
 
 
-def pair_input(mdp: MDP, name: str, table: Any, fill: float = 0.0) -> Float[Array, "L S A 1"]:
-    """A user's `[L, S, A]` array as a batch of one, with `fill` at the pairs that do not exist."""
-    check_single(mdp)
-    return jnp.where(mdp.available, float_array(name, table, mdp.shape, "L, S, A"), fill)[..., None]
+@jax.jit
+def _real_states(available: Bool[Array, "L S A"]) -> tuple[Array, Array, Array]:
+    """The first three fields of a `Layer`."""
+    real = available.any(axis=2)
+    playable = available | (~real[:, :, None] & (indices_along(available, 2) == 0))
+    return available, playable, jnp.concatenate([real[1:], indices_along(real[:1], 1) == 0])
 
 
 def _split(layout: Layout, stacked: Layer) -> Layer:

@@ -1,148 +1,125 @@
 """What a learner or an adversary is told about the problem."""
 
-from typing import Any, Self
-
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from jaxssp.backend.arrays import runs_last
-from jaxssp.backend.mapping import map_last
 from jaxssp.core.checks import default_float, is_traced, whole_number
-from jaxssp.core.settings import Settings, evolve, static
+from jaxssp.core.promotion import standard_promotion
+from jaxssp.core.settings import Player, Settings, evolve, static
 from jaxssp.model.dynamics import Dynamics
 from jaxssp.model.mdp import MDP, check_mdp
+from jaxssp.model.sizes import Sizes
 
 
 class HiddenError(AttributeError):
     """A learner reached for something that its setting hides."""
 
 
+class EpisodesNeeded(BaseException):
+    """A player read `task.episodes` in a trace for any number of them, which must be redone."""
+
+
 class Task(Settings):
     """The problem as `player`, a learner or an adversary, may see it.
 
-    It has `shape`, `available`, `start` and `episodes`, and `mdp` only if the player's class sets
-    `knows_transitions = True`. Otherwise it does not hold the probabilities at all.
+    `simulate` and `run` make one for each player. Make your own to step a learner by hand. Unless
+    the player's class sets `knows_transitions = True`, it does not hold the probabilities at all.
     """
 
-    outline: MDP
+    _outline: MDP
     _player: str = static()
-    # The library's own players take the number of episodes traced, and users' as an int.
-    _traced_episodes: Any
+    _episodes: Int[ArrayLike, ""]
     _fixed_episodes: int | None = static()
 
-    def __init__(self, mdp: MDP, player: Any, *, episodes: int) -> None:
+    def __init__(self, mdp: MDP, player: Player, *, episodes: Int[ArrayLike, ""]) -> None:
         check_mdp(mdp)
-        if not player.knows_transitions:
-            successors = mdp.successors if player.is_batched else None
-            mdp = evolve(mdp, probabilities=None, support=None, successors=successors)
-        count = episodes if is_traced(episodes) else whole_number("episodes", episodes)
-        traced = player.is_batched or is_traced(episodes)
+        fixed = None if is_traced(episodes) else whole_number("episodes", episodes)
         vars(self).update(
-            outline=mdp,
+            # The successor lists stay, since counts are kept in their slots.
+            _outline=mdp
+            if player.knows_transitions
+            else evolve(mdp, probabilities=None, support=None),
             _player=type(player).__name__,
-            _traced_episodes=count if traced else None,
-            _fixed_episodes=None if traced else count,
+            _episodes=episodes if fixed is None else np.int32(fixed),
+            _fixed_episodes=fixed,
         )
 
     def __repr__(self) -> str:
-        return f"Task(shape={self.shape}, episodes={self.episodes})"
+        return f"Task(shape={self.shape}, episodes={self._episodes})"
 
     @property
     def shape(self) -> tuple[int, int, int]:
-        return self.outline.shape
+        """`(L, S, A)`."""
+        return self._outline.shape
 
     @property
     def available(self) -> Bool[Array, "L S A"]:
-        return jnp.asarray(self.outline.available)
+        """Which pairs exist."""
+        return jnp.asarray(self._outline.available)
 
     @property
     def start(self) -> Float[Array, " S"]:
-        return jnp.asarray(self.outline.start, default_float())
+        """The distribution of the first state."""
+        return jnp.asarray(self._outline.start, default_float())
 
     @property
-    def episodes(self) -> Any:
-        return self._traced_episodes if self._fixed_episodes is None else self._fixed_episodes
+    def episodes(self) -> int:
+        """The number of episodes. Reading it compiles it in, which `sizes.episodes` does not."""
+        if self._fixed_episodes == 0:
+            raise EpisodesNeeded
+        return self._fixed_episodes or self._episodes  # pyright: ignore[reportReturnType]
+
+    @property
+    def sizes(self) -> Sizes:
+        """What default rates are stated in."""
+        depth, _, actions = self.shape
+        return _sizes(self._outline.available, self._episodes)._replace(
+            depth=depth, actions=actions
+        )
 
     @property
     def mdp(self) -> MDP:
-        if self.outline.probabilities is None:
+        """The MDP, for a player that knows the transitions."""
+        if self._outline.probabilities is None:
             raise HiddenError(
                 f"task.mdp is hidden, because {self._player} does not know the transitions. Set "
                 "`knows_transitions = True` in its class, or plan on an estimate with task.model(p)"
             )
-        return self.outline
+        return self._outline
 
+    @standard_promotion()
     def model(self, p: Float[ArrayLike, "L S A S"] | None = None) -> MDP:
         """An MDP with this task's layers, actions and start, and the dense transitions `p`.
 
         By default they are uniform over the real states of the next layer.
         """
-        real = self.available.any(axis=-1)
-        next_real = jnp.concatenate([real[1:], np.arange(self.shape[1])[None] == 0])
+        next_real = dynamics_of(self).stacked.next_real
         support = self.available[..., None] & next_real[:, None, None]
         uniform = support / next_real.sum(axis=-1, dtype=default_float())[:, None, None, None]
-        blank = evolve(self.outline, probabilities=uniform, support=support, successors=None)
+        blank = evolve(self._outline, probabilities=uniform, support=support, successors=None)
         return blank if p is None else blank.with_transitions(p)
 
 
-class BatchTask(Settings):
-    """A task for a batch of runs, with the sizes that the tuned defaults need."""
+def for_any_episodes(task: Task) -> Task:
+    """The same task for code that is to serve every number of episodes; see `EpisodesNeeded`."""
+    return evolve(task, _fixed_episodes=0)
 
-    task: Task
-    dynamics: Dynamics
-    runs: int = static()
 
-    @classmethod
-    def of(cls, task: Task, runs: int = 1, *, may_unroll: bool = False) -> Self:
-        return cls(task, Dynamics.of(task.outline, may_unroll=may_unroll), runs)
+def outline_of(task: Task) -> MDP:
+    """The MDP, which has no probabilities if they are hidden."""
+    return task._outline
 
-    def map_runs(self, function: Any, *arguments: Any) -> Any:
-        """`function(task, *arguments)` for each run. Runs go in and come out on the last axis."""
-        outline = self.task.outline
-        own = None if outline.stack_size is None else runs_last(outline)
 
-        def one_run(own: MDP | None, *arguments: Any) -> Any:
-            return function(evolve(self.task, outline=own or outline), *arguments)
+def dynamics_of(task: Task, *, dense: bool = False) -> Dynamics:
+    """The layers and actions, without probabilities. If `dense`, each state has a slot."""
+    successors = None if dense else task._outline.successors
+    return Dynamics.of(
+        evolve(task._outline, probabilities=None, support=None, successors=successors)
+    )
 
-        return map_last(one_run, self.runs, own, *arguments)
 
-    @property
-    def shape(self) -> tuple[int, int, int]:
-        return self.dynamics.shape
-
-    @property
-    def available(self) -> Bool[Array, "L S A R"]:
-        return self.dynamics.stacked.available
-
-    @property
-    def episodes(self) -> Float[Array, ""]:
-        """T, as a float so that products of sizes cannot overflow."""
-        return jnp.asarray(self.task.episodes, default_float())
-
-    @property
-    def steps_left(self) -> Float[Array, "L 1"]:
-        """h_l = L - l."""
-        return jnp.arange(self.shape[0], 0, -1, dtype=default_float())[:, None]
-
-    @property
-    def layer_sizes(self) -> Float[Array, "L R"]:
-        """S_l: the real states of each decision layer."""
-        return self.available.any(axis=2).sum(axis=1, dtype=default_float())
-
-    @property
-    def next_layer_sizes(self) -> Float[Array, "L R"]:
-        return self.dynamics.stacked.next_real.sum(axis=1, dtype=default_float())
-
-    @property
-    def layer_pairs(self) -> Float[Array, "L R"]:
-        """d_l: the real pairs of each layer."""
-        return self.available.sum(axis=(1, 2), dtype=default_float())
-
-    @property
-    def states(self) -> Float[Array, " R"]:
-        """X: all real states, the terminal one included."""
-        return self.layer_sizes.sum(axis=0) + 1
-
-    def counter(self) -> Int[Array, " R"]:
-        return jnp.zeros(self.runs, jnp.int32)
+@jax.jit
+def _sizes(available: Bool[Array, "L S A"], episodes: Int[Array, ""]) -> Sizes:
+    return Sizes.of(available, episodes, jnp)

@@ -2,16 +2,16 @@
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from jaxssp.adversaries.batched import BatchAdversary
 from jaxssp.adversaries.given import Fixed
-from jaxssp.core import random
+from jaxssp.adversaries.patterns import Drawing
 from jaxssp.core.checks import check_number, whole_number
 from jaxssp.game.adversary import Adversary
 from jaxssp.model import tables
 from jaxssp.model.mdp import MDP, MOST_LAYERS
-from jaxssp.model.task import BatchTask
+from jaxssp.model.task import Task
+from jaxssp.parts import Noise, paid
 
 
 def chain(layers: int, actions: int = 2) -> MDP:
@@ -78,15 +78,17 @@ def riverswim(states: int = 6, horizon: int = 20) -> tuple[MDP, Adversary]:
     return mdp.with_labels(range(states), ("left", "right")), Fixed(rewards)
 
 
-class CoinFlips(BatchAdversary):
+class CoinFlips(Drawing):
     """In each state a fair coin decides whether action 0 or action 1 pays 1."""
 
-    def draw(self, task: BatchTask, state: random.Keys, episode: Array) -> Bool[Array, "L S A R"]:
-        coins = random.uniform(state, episode, (*task.shape[:2], 1)) < 0.5
-        return jnp.arange(task.shape[2])[:, None] == coins
+    def rewards(
+        self, task: Task, state: Noise, episode: Array, key: PRNGKeyArray
+    ) -> Float[Array, "L S A"]:
+        coins = state.uniform(episode, (*task.shape[:2], 1)) < 0.5
+        return paid(task, jnp.indices(task.shape)[2] == coins.astype(int))
 
 
-class HiddenArm(BatchAdversary):
+class HiddenArm(Adversary):
     """Each pair pays 1 with probability 1/2, and one random action per state with 1/2 + `gap`."""
 
     gap: float = 0.1
@@ -94,16 +96,16 @@ class HiddenArm(BatchAdversary):
     def __post_init__(self) -> None:
         check_number("gap", self.gap, most=0.5)
 
-    def begin(self, task: BatchTask, seeds: random.Keys) -> tuple[random.Keys, Array]:
-        keys = random.derive(seeds, random.Purpose.REWARDS, 1)
-        scores = jnp.where(task.available, random.uniform(keys, 0, task.shape), -1)
-        raised = jnp.arange(task.shape[2])[:, None] == scores.argmax(axis=2, keepdims=True)
-        return super().begin(task, seeds), raised
+    def init(self, task: Task, key: PRNGKeyArray) -> tuple[Noise, Bool[Array, "L S A"]]:
+        scores = jnp.where(task.available, Noise.of(key).fork(1).uniform(0, task.shape), -1)
+        return Noise.of(key).fork(), jnp.indices(task.shape)[2] == scores.argmax(
+            axis=2, keepdims=True
+        )
 
-    def draw(
-        self, task: BatchTask, state: tuple[random.Keys, Array], episode: Array
-    ) -> Bool[Array, "L S A R"]:
-        keys, raised = state
+    def rewards(
+        self, task: Task, state: tuple[Noise, Array], episode: Array, key: PRNGKeyArray
+    ) -> Float[Array, "L S A"]:
+        noise, raised = state
         # In float32 under any precision, so that the same coins come up.
-        means = 0.5 + jnp.asarray(self.gap, jnp.float32) * raised
-        return random.uniform(keys, episode, task.shape) < means
+        means = 0.5 + jnp.where(raised, jnp.asarray(self.gap, jnp.float32), 0)
+        return paid(task, noise.uniform(episode, task.shape).astype(jnp.float32) < means)

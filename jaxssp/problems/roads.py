@@ -4,20 +4,20 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 from scipy import sparse
 from scipy.sparse import csgraph
 
 from jaxssp.adversaries.given import Bounds
 from jaxssp.adversaries.patterns import Periodic
-from jaxssp.core import random
 from jaxssp.core.checks import check_number, is_traced, suggestion, whole_number
 from jaxssp.game.adversary import Adversary
 from jaxssp.game.reward_range import checked_bounds, default_bounds
 from jaxssp.model import tables
 from jaxssp.model.labels import as_label
 from jaxssp.model.mdp import MDP, MOST_LAYERS
-from jaxssp.model.task import BatchTask
+from jaxssp.model.task import Task
+from jaxssp.parts import Noise, nan_unless, paid
 from jaxssp.problems.series import check_made_for
 from jaxssp.readers import layering
 from jaxssp.readers.layering import Graph
@@ -150,14 +150,16 @@ class Traffic(Periodic):
         extremes = xp.stack([self.times.max() * self.congestion, self.times.min()])
         return default_bounds(-extremes, np.ones(2, bool))
 
-    def changes(self, episode: Array) -> Bool[Array, "..."] | bool:
-        return self.times.ndim == 2 or episode % self.every == 0
+    def rewards_change(self, episode: Array) -> Bool[Array, ""] | bool:
+        return self.times.ndim == 2 or self.period(episode)[1] == 0
 
-    def draw(self, task: BatchTask, state: random.Keys, episode: Array) -> Float[Array, "L S A R"]:
+    def rewards(
+        self, task: Task, state: Noise, episode: Array, key: PRNGKeyArray
+    ) -> Float[Array, "L S A"]:
         times = jnp.asarray(self.times)
-        times = times.at[episode].get(mode="fill") if times.ndim == 2 else times
-        draws = random.uniform(state, episode // self.every, times.shape)
-        return (-times[:, None] * (1 + (self.congestion - 1) * draws))[self.link_at]
+        times = nan_unless(episode < len(times), times[episode]) if times.ndim == 2 else times
+        draws = state.uniform(self.period(episode)[0], times.shape)
+        return paid(task, (-times * (1 + (self.congestion - 1) * draws))[self.link_at])
 
 
 def _by_hop(

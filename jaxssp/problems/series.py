@@ -4,15 +4,16 @@ from typing import Any, Self, TypeAlias
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from jaxssp.adversaries.batched import BatchAdversary
 from jaxssp.adversaries.given import Bounds
 from jaxssp.core.checks import check_shape
+from jaxssp.game.adversary import Adversary
 from jaxssp.game.reward_range import checked_bounds, default_bounds
 from jaxssp.model import tables
 from jaxssp.model.mdp import MDP
-from jaxssp.model.task import BatchTask
+from jaxssp.model.task import Task
+from jaxssp.parts import nan_unless, paid
 
 Series: TypeAlias = Float[ArrayLike, " N"]
 
@@ -22,7 +23,7 @@ SLAB = 2**20
 ROUNDING = 5e-7
 
 
-class FromSeries(BatchAdversary):
+class FromSeries(Adversary):
     """Each layer's rewards are a function of `F` numbers of that step and `G` of the pair."""
 
     steps: Float[Any, "T L F"]
@@ -65,10 +66,12 @@ class FromSeries(BatchAdversary):
         check_made_for(self, mdp, (self.steps.shape[1], *self.pairs.shape[:2]))
         return self.bounds
 
-    def draw(self, task: BatchTask, state: Any, episode: Array) -> Float[Array, "L S A 1"]:
-        step = jnp.asarray(self.steps).at[episode].get(mode="fill").T[:, :, None, None]
-        rewards: Any = sum(self.terms(step, jnp.moveaxis(self.pairs, -1, 0)))
-        return rewards[..., None]
+    def rewards(
+        self, task: Task, state: tuple[()], episode: Array, key: PRNGKeyArray
+    ) -> Float[Array, "L S A"]:
+        step = nan_unless(episode < self.length, jnp.asarray(self.steps)[episode])
+        pairs = jnp.moveaxis(jnp.asarray(self.pairs), -1, 0)[:, None]
+        return paid(task, sum(self.terms(step.T[:, :, None, None], pairs)))
 
 
 class Priced(FromSeries):

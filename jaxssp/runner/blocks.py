@@ -9,9 +9,8 @@ import numpy as np
 from jaxssp.core.checks import is_key
 from jaxssp.core.random import plain_numbers
 from jaxssp.game.faults import Cause, SimulationError, explain
-from jaxssp.runner.compiling import STOPS_PER_CHUNK
-from jaxssp.runner.engines import Engine
-from jaxssp.runner.program import Chunk
+from jaxssp.runner.engines import CompiledEngine, Engine
+from jaxssp.runner.program import STOPS_PER_CHUNK, Chunk
 
 # Long enough to hide the host's work, short enough for progress and Ctrl-C.
 CHUNK_SECONDS = 0.5
@@ -58,12 +57,12 @@ class Block:
         fitting = played * CHUNK_SECONDS / (time.perf_counter() - started)
         engine.stride = max(int(min(fitting, 32 * engine.stride)), 1)
 
-        for lane in np.flatnonzero(causes != Cause.NONE)[:1]:
-            raise self._fault_in(lane)
-        for lane in np.flatnonzero(~np.isfinite(readings["regret"] + readings["reward"]).all(0))[
-            :1
-        ]:
-            run = engine.job.describe(int(self._lanes[lane]))
+        if engine.stops_at_nans and isinstance(engine, CompiledEngine):
+            self._trace_any_nan(causes != Cause.NONE)
+        if (faulty := np.flatnonzero(causes != Cause.NONE)).size:
+            raise self._fault_in(faulty[0])
+        if not (finite := np.isfinite(readings["regret"] + readings["reward"]).all(axis=0)).all():
+            run = engine.job.describe(int(self._lanes[finite.argmin()]))
             raise SimulationError(f"{run}: the totals overflow; use smaller units, or float64")
         columns = np.searchsorted(request.records, stops)
         wanted = np.flatnonzero(request.records.take(columns, mode="clip") == stops)
@@ -72,7 +71,7 @@ class Block:
                 self.tables[name] = np.zeros((len(self.runs), len(request.records)), rows.dtype)
             self.tables[name][:, columns[wanted]] = rows[wanted, : len(self.runs)].T
         if self.finished and request.policies:
-            policies = np.asarray(engine.call("policy", self._setup, self._state))
+            policies = np.asarray(engine.call("next_policy", self._setup, self._state))
             self.tables["policy"] = np.moveaxis(policies, -1, 0)[: len(self.runs)]
         return played * len(self.runs)
 
@@ -99,12 +98,27 @@ class Block:
         switching = (padded[:, None] == switches).any(axis=1)
         return Chunk(np.int32(self.episode), padded, switching, np.int32(len(stops))), stops
 
+    def _trace_any_nan(self, suspects: np.ndarray) -> None:
+        """Play a run that has met a NaN again without jit, so that JAX can stop at its cause."""
+        for leaf in map(
+            plain_numbers, jax.tree.leaves((self._state.learner, self._state.adversary))
+        ):
+            suspects = suspects | np.isnan(leaf).any(axis=tuple(range(leaf.ndim - 1)))
+        if suspects.any():
+            with jax.debug_nans(True):
+                alone = Block(
+                    Engine(self.engine.job, self.engine.device),
+                    self._lanes[suspects.argmax()],
+                    None,
+                )
+                while alone.episode < self.episode:
+                    alone.advance()
+
     def _fault_in(self, lane: Any) -> SimulationError:
         job, run = self.engine.job, int(self._lanes[lane])
         fault = jax.tree.map(lambda leaf: np.asarray(leaf)[lane], self._state.fault)
         bounds = job.bounds[:, run // len(job.request.seeds)]
-        failure = getattr(job.shared.learner, "failure", "")
-        cause = explain(fault, job.request.mdp.shape, bounds, failure)
+        cause = explain(fault, job.request.mdp.shape, bounds, self._state.learner)
         return SimulationError(f"{job.describe(run)}, episode {fault.episode + 1}: {cause}")
 
 

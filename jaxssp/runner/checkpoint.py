@@ -19,7 +19,7 @@ from jaxssp.results import comparison
 from jaxssp.results.comparison import Experiment
 from jaxssp.runner.blocks import Block, Snapshot
 from jaxssp.runner.devices import Team
-from jaxssp.runner.engines import Engine
+from jaxssp.runner.engines import Engine, Engines
 from jaxssp.runner.jobs import Job
 from jaxssp.runner.record import former_bounds, library_versions
 
@@ -49,7 +49,7 @@ class Checkpoint:
         if any(comparison.is_judged_by_source(x, identity) for x in self._accepted):
             warnings.warn(f"{self._folder} holds work from {comparison.BY_SOURCE}", stacklevel=3)
 
-    def start(self, engines: dict[Any, Engine], blocks: list[tuple[Job, int]]) -> None:
+    def start(self, engines: Engines, blocks: list[tuple[Job, int]]) -> None:
         """Keep the snapshots that these blocks can go on from, and put those blocks first."""
         signatures = {job: _signature(engine) for (job, _), engine in engines.items()}
         self.sizes |= {job: engine.size for (job, _), engine in engines.items()}

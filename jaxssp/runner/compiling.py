@@ -7,16 +7,15 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Self
 
 import jax
-import numpy as np
 
-from jaxssp.backend.kernel import as_one_kernel, fits_one_kernel
+from jaxssp.backend.arrays import one_run
+from jaxssp.backend.kernel import as_one_kernel, fits_one_kernel, on_its_own
 from jaxssp.core.settings import as_arrays, evolve
-from jaxssp.game.episode import Setup
+from jaxssp.game.episode import Game
 from jaxssp.game.fingerprint import tracing_anew
 from jaxssp.runner import program
 from jaxssp.runner.kernel_check import kernel_allowed
-
-STOPS_PER_CHUNK = 32
+from jaxssp.runner.program import Batch
 
 # Measured on x86. Do not add xla_cpu_copy_insertion_use_region_analysis: with it, JAX 0.10 and
 # 0.11 give wrong results for nested loops.
@@ -43,7 +42,7 @@ class Outline:
     settings: Any
 
     @classmethod
-    def of(cls, setup: Setup) -> Self:
+    def of(cls, setup: Batch) -> Self:
         leaves, structure = jax.tree.flatten(setup)
         kinds = tuple((x.shape, _dtype(x)) for x in as_arrays(leaves))
         players = zip(("learner", "adversary"), setup.fingerprints, strict=True)
@@ -52,7 +51,7 @@ class Outline:
         essence = jax.tree.structure(evolve(setup, fingerprints=digests, **known))
         return cls(structure, essence, kinds, _nothing.trace().jaxpr)
 
-    def shapes(self, device: Any = None) -> Setup:
+    def shapes(self, device: Any = None) -> Batch:
         return self.structure.unflatten(_shape(*leaf, device) for leaf in self.leaves)
 
     @property
@@ -64,11 +63,13 @@ class Outline:
 class Programs(NamedTuple):
     """Each program returns its results and a token."""
 
-    lowered: dict[str, Any]
+    # Each is lowered when first asked for, so that the longest can be compiling meanwhile.
+    lowered: dict[str, Callable[[], jax.stages.Lowered]]
     state_shapes: Any
     options: dict[str, Any]
     # That of the setup which they were traced for, and the only one that they accept.
     structure: Any
+    readings: set[str]
 
 
 @functools.lru_cache(maxsize=64)
@@ -78,9 +79,11 @@ def programs_of(outline: Outline, device: Any, policies: bool) -> Programs:
     options = dict(CPU_OPTIONS) if kernel_allowed(device) else {}
     if options and setup.seeds.shape[-1] == 1:  # one run's steps are too short to share out
         options["xla_cpu_enable_concurrency_optimized_scheduler"] = False
-    lowered = {name: each.lower() for name, each in traced.items()}
+    lowered = {name: functools.cache(traced[name].lower) for name in sorted(traced)}
     state = _shapes(traced["begin"].out_info[0], device)
-    return Programs(lowered, state, options, outline.structure)
+    return Programs(
+        lowered, state, options, outline.structure, set(traced["advance"].out_info[0][1])
+    )
 
 
 @functools.lru_cache(maxsize=256)
@@ -91,10 +94,12 @@ def is_one_kernel(outline: Outline, device: Any, policies: bool) -> bool:
 
 
 @functools.lru_cache(maxsize=256)
-def state_shapes(outline: Outline) -> list[Any]:
-    setup = outline.shapes()
-    with tracing_anew(setup.fingerprints):
-        return jax.tree.leaves(jax.eval_shape(program.begin, setup))
+def state_bytes(outline: Outline) -> int:
+    """Of one run, if it shares nothing with the others."""
+    batch = outline.shapes()
+    with tracing_anew(batch.fingerprints), on_its_own(for_shapes=True):
+        state = jax.eval_shape(lambda batch: Game.of(one_run(batch.with_run_axis())).begin(), batch)
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(state))
 
 
 def compile_with(lowered: Any, options: dict[str, Any]) -> Any:
@@ -108,19 +113,17 @@ def compile_with(lowered: Any, options: dict[str, Any]) -> Any:
         return compile_with(lowered, known)
 
 
-def _traced(setup: Setup, device: Any, policies: bool, one_kernel: bool) -> Iterator[Any]:
+def _traced(setup: Batch, device: Any, policies: bool, one_kernel: bool) -> Iterator[Any]:
     def trace(function: Callable[..., Any], *arguments: Any) -> Any:
         with tracing_anew(setup.fingerprints):
             return _jitted(function, one_kernel).trace(*arguments)
 
     begin = trace(program.begin, setup)
     yield "begin", begin
-    stops = np.zeros(STOPS_PER_CHUNK, np.int32)
-    chunk = program.Chunk(stops[0], stops, stops.astype(bool), stops[0])
-    state, chunk = _shapes((begin.out_info[0], chunk), device)
+    state, chunk = _shapes((begin.out_info[0], program.Chunk.empty()), device)
     yield "advance", trace(program.advance, state, setup, chunk)
     if policies:
-        yield "policy", trace(program.next_policy, setup, state)
+        yield "next_policy", trace(program.next_policy, setup, state)
 
 
 @functools.cache

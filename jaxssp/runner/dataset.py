@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from typing import Any
+from typing import cast
 
 import jax
 import numpy as np
@@ -10,9 +10,11 @@ import xarray as xr
 
 from jaxssp._version import __version__
 from jaxssp.core.random import STREAM_VERSION
-from jaxssp.core.settings import as_arrays, with_declared_floats
-from jaxssp.learners.batched import BatchLearner
-from jaxssp.learners.bounds import tuned_for
+from jaxssp.core.settings import as_arrays, with_declared_floats, with_values
+from jaxssp.game.fingerprint import has_users_code
+from jaxssp.game.learner import Learner
+from jaxssp.model.mdp import MDP
+from jaxssp.model.task import Task
 from jaxssp.results.comparison import Experiment
 from jaxssp.results.identity import describe
 from jaxssp.results.storage import FORMAT_VERSION
@@ -67,17 +69,24 @@ def _place(values: np.ndarray, job: Job, table: np.ndarray) -> None:
     values[index] = table.reshape(*shape, len(job.request.seeds), *table.shape[1:])
 
 
-def _resolved_settings(request: Request, name: str) -> dict[str, Any]:
+def _resolved_settings(request: Request, name: str) -> dict[str, object]:
     """A learner's settings as they were used. Defaults that vary from run to run stay None."""
-    learner: Any = request.learners[name]
-    swept = [axis.field for axis in request.sweep.axes if name in axis.learners]
-    masks = np.asarray(request.mdp.available).reshape(-1, *request.mdp.shape)
-    if isinstance(learner, BatchLearner) and not swept and (masks == masks[0]).all():
-        mdp = request.mdp
+    learner, mdp = request.learners[name], request.mdp
+    swept = [path for axis in request.sweep.axes for path in axis.paths_in(name)]
+    masks = np.asarray(mdp.available).reshape(-1, *mdp.shape)
+    if not swept and (masks == masks[0]).all():
         mdp = mdp if mdp.stack_size is None else jax.tree.map(lambda leaf: leaf[0], mdp)
-        tuned = tuned_for(as_arrays(with_declared_floats(learner)), mdp, request.episodes)
-        learner = jax.tree.map(np.squeeze, jax.device_get(tuned))
+        if has_users_code(learner):  # of which a compiled version could be stale
+            learner = _with_defaults(learner, mdp, request.episodes)
+        else:
+            given = as_arrays((with_declared_floats(learner), mdp, request.episodes))
+            learner = jax.jit(_with_defaults)(*given)
+    learner = with_values(learner, dict.fromkeys(swept, "swept"))
     return {
-        field.name: "swept" if field.name in swept else describe(getattr(learner, field.name), 1000)
+        field.name: describe(getattr(learner, field.name), 1000)
         for field in dataclasses.fields(learner)
     }
+
+
+def _with_defaults(learner: Learner, mdp: MDP, episodes: int) -> Learner:
+    return cast(Learner, learner.with_defaults(Task(mdp, learner, episodes=episodes)))

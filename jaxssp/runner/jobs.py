@@ -10,9 +10,9 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxssp.core.checks import LARGEST_COUNT
-from jaxssp.core.settings import evolve
-from jaxssp.game.episode import Setup
+from jaxssp.core.settings import evolve, value_at
 from jaxssp.game.players import check_learner
+from jaxssp.runner.program import Batch
 from jaxssp.runner.request import Request
 from jaxssp.runner.sweep import Axis, with_settings
 
@@ -28,7 +28,7 @@ class Job:
     name: str
     # For each axis of the sweep: an index if it is fixed here, ":" if traced, None if not ours.
     place: tuple[Any, ...]
-    shared: Setup
+    shared: Batch
     # These three have an entry for each point.
     learners_values: dict[str, np.ndarray]
     adversarys_values: dict[str, np.ndarray]
@@ -83,10 +83,10 @@ def jobs_of(request: Request) -> list[Job]:
 
 def _jobs_of(request: Request, name: str) -> Iterator[Job]:
     def places(axis: Axis) -> Any:
-        if not axis.applies_to(name):
+        owner = (None, request.adversary) if axis.is_adversarys else (name, request.learners[name])
+        if not axis.paths_in(owner[0]):
             return [None]
-        owner = request.learners[name] if axis.learners else request.adversary
-        return [slice(None)] if axis.is_traced_in(owner) else range(len(axis.values))
+        return [slice(None)] if axis.is_traced_in(*owner) else range(len(axis.values))
 
     for place in itertools.product(*map(places, request.sweep.axes)):
         yield _job(request, name, place)
@@ -100,27 +100,28 @@ def _job(request: Request, name: str, place: tuple[Any, ...]) -> Job:
     learners, adversaries, bounds = [], [], []
     for point in itertools.product(*choices):
         chosen = [(axis, i) for (axis, _), i in zip(ours, point, strict=True)]
-        settings = {axis.field: axis.values[i] for axis, i in chosen if axis.learners}
+        settings = {path: x for axis, i in chosen for path, x in axis.settings(name, i).items()}
         learners.append(with_settings(request.learners[name], settings))
         check_learner(learners[-1])
-        own = tuple(sorted((axis.key, i) for axis, i in chosen if not axis.learners))
+        own = tuple(sorted((axis.key, i) for axis, i in chosen if axis.is_adversarys))
         adversaries.append(request.adversaries[own])
         bounds.append(request.bounds[own])
 
     traced = [axis for axis, at in ours if isinstance(at, slice)]
     values = (
-        _columns(learners, [axis.field for axis in traced if axis.learners]),
-        _columns(adversaries, [axis.field for axis in traced if not axis.learners]),
+        _columns(learners, [path for axis in traced for path in axis.paths_in(name)]),
+        _columns(adversaries, [path for axis in traced for path in axis.paths_in(None)]),
     )
     mdp = request.mdp if request.mdp.stack_size is None else None
-    shared = evolve(
-        Setup.of(request.mdp, learners[0], adversaries[0], request.episodes, None, None), mdp=mdp
+    used = np.stack(bounds, axis=1)
+    whole = Batch.of(
+        request.mdp, learners[0], adversaries[0], request.episodes, used, request.seeds
     )
-    return Job(request, name, place, shared, *values, np.stack(bounds, axis=1))
+    return Job(request, name, place, evolve(whole, mdp=mdp, bounds=None, seeds=None), *values, used)
 
 
 def _columns(players: list[Any], fields: list[str]) -> dict[str, np.ndarray]:
-    columns = {field: np.array([getattr(player, field) for player in players]) for field in fields}
+    columns = {field: np.array([value_at(player, field) for player in players]) for field in fields}
     for field, column in columns.items():
         if column.dtype.kind == "i" and np.abs(column).max() > LARGEST_COUNT:
             raise ValueError(

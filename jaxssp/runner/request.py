@@ -74,11 +74,12 @@ class Request:
 
     @functools.cached_property
     def adversaries(self) -> dict[Point, Adversary]:
-        axes = sorted((axis for axis in self.sweep.axes if not axis.learners), key=lambda x: x.key)
+        axes = sorted((axis for axis in self.sweep.axes if axis.is_adversarys), key=lambda x: x.key)
         found = {}
         for indices in itertools.product(*(range(len(axis.values)) for axis in axes)):
             chosen = list(zip(axes, indices, strict=True))
-            adversary = with_settings(self.adversary, {x.field: x.values[i] for x, i in chosen})
+            settings = {path: x for axis, i in chosen for path, x in axis.settings(None, i).items()}
+            adversary = with_settings(self.adversary, settings)
             episode_count(adversary, self.episodes)
             found[tuple((axis.key, i) for axis, i in chosen)] = adversary
         return found

@@ -14,10 +14,11 @@ import jax
 import numpy as np
 from tqdm import tqdm
 
+from jaxssp.game.fingerprint import is_debugging
 from jaxssp.runner.blocks import Block
 from jaxssp.runner.checkpoint import Checkpoint
 from jaxssp.runner.devices import Team
-from jaxssp.runner.engines import Engine
+from jaxssp.runner.engines import Engines
 from jaxssp.runner.jobs import Job
 
 
@@ -25,7 +26,7 @@ class Schedule:
     def __init__(
         self,
         blocks: list[tuple[Job, int]],
-        engines: dict[Any, Engine],
+        engines: Engines,
         team: Team,
         checkpoint: Checkpoint | None,
     ) -> None:
@@ -65,7 +66,9 @@ class Schedule:
         )
         shifts: list[futures.Future[None]] = []
         try:
-            for worker in range(len(self._at_work)):
+            if is_debugging():  # in this thread, which has the user's settings and debugger
+                self._work(0, until)
+            for worker in range(0 if is_debugging() else len(self._at_work)):
                 shifts.append(pool.submit(self._work, worker, until))
             while futures.wait(shifts, timeout=0.2).not_done:
                 bar.update(sum(self._played) - bar.n)

@@ -45,7 +45,8 @@ def simulate(
             entry of a stack or of per-seed rewards, and otherwise 1.
         record: How many evenly spaced episodes to report, or a list of them, counted from 1.
         sweep: Values of settings, such as `{"eta": [...], "O-REPS.eta_scale": [...],
-            "adversary.every": [...]}`. Each key becomes a dimension.
+            "adversary.every": [...]}`. Each key becomes a dimension. `"eta"` also reaches a
+            learner held in another's field, and `"name.inner.eta"` reaches that one alone.
         switches: Episodes after which the best policy in hindsight may change.
         checkpoint: A folder. The same call resumes from it.
         progress: Whether to show a bar; by default, in a terminal or notebook.
@@ -61,9 +62,11 @@ def simulate(
             outside its bounds.
     """
     options = {"seeds": seeds, "record": record, "sweep": sweep, "switches": switches}
-    request = Request.of(mdp, learners, adversary, episodes, policies=policies, **options)
-    team, jobs = Team.here(), jobs_of(request)
-    experiment = experiment_of(request, jobs)
+    team = Team.here()
+    with hosts.failing_together(team):
+        request = Request.of(mdp, learners, adversary, episodes, policies=policies, **options)
+        jobs = jobs_of(request)
+        experiment = experiment_of(request, jobs)
     identity = with_seeds(experiment, request)
     hosts.check_same_experiment(team, identity)
 

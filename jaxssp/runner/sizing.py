@@ -2,15 +2,16 @@
 
 import math
 from concurrent import futures
-from typing import Any
 
 import numpy as np
 
+from jaxssp.core.types import Device
+from jaxssp.game.fingerprint import is_debugging
 from jaxssp.runner import hosts, limits
 from jaxssp.runner.allowance import usable_cores
 from jaxssp.runner.compiling import is_one_kernel
 from jaxssp.runner.devices import Team
-from jaxssp.runner.engines import Engine, footprint, outline_of
+from jaxssp.runner.engines import CompiledEngine, Engine, Engines, footprint, outline_of
 from jaxssp.runner.jobs import Job
 
 # On a CPU a block should stay in cache. One kernel needs only a few vectors of runs, though larger
@@ -26,11 +27,13 @@ VECTOR_LANES = 16
 # The loop's temporary arrays, as a multiple of its state.
 WORKING_FACTOR = 3
 
-Engines = dict[tuple[Job, Any], Engine]
-
 
 def prepare(jobs: list[Job], team: Team, earlier: dict[Job, int]) -> tuple[dict[Job, int], Engines]:
     """Block sizes on which all processes agree, and an engine for each job and device."""
+    if is_debugging():
+        return dict.fromkeys(jobs, 1), {
+            (job, team.devices[0]): Engine(job, team.devices[0]) for job in jobs
+        }
     with hosts.failing_together(team):
         wanted = [block_size(job, team, earlier.get(job)) for job in jobs]
     sizes, engines = {}, {}
@@ -74,11 +77,11 @@ def _evenly(runs: int, wanted: int, most: int, team: Team) -> int:
     return padded if size > VECTOR_LANES and padded <= most else size
 
 
-def _compiled(sizes: dict[Job, int], team: Team) -> Engines:
+def _compiled(sizes: dict[Job, int], team: Team) -> dict[tuple[Job, Device], CompiledEngine]:
     compiler = futures.ThreadPoolExecutor(usable_cores())
     try:
         engines = {
-            (job, device): Engine(job, size, device, compiler)
+            (job, device): CompiledEngine(job, size, device, compiler)
             for job, size in sizes.items()
             for device in list(dict.fromkeys(team.devices))[: math.ceil(job.runs / size)]
         }
@@ -90,7 +93,7 @@ def _compiled(sizes: dict[Job, int], team: Team) -> Engines:
         compiler.shutdown(wait=False, cancel_futures=True)
 
 
-def _fitting(engine: Engine | None, size: int, team: Team) -> int:
+def _fitting(engine: CompiledEngine | None, size: int, team: Team) -> int:
     if engine is None or (needed := engine.bytes_needed) <= team.budget:
         return size
     if size == 1:

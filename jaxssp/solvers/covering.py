@@ -10,17 +10,18 @@ Subset `u` holds slot `i` if bit `i` of `u` is set. Floors are at least 0, which
 the empty subset's place is taken by the limit on the sum. Rows are on the last axis, `N`.
 """
 
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxssp.backend.arrays import first_best, indices_along
+from jaxssp.backend.control import repeat
 from jaxssp.backend.products import matmul
 from jaxssp.core.checks import default_float
+from jaxssp.core.types import PyTree
 
 # In units of the number of slots: when Bland's rule, which cannot cycle, takes over, and the end.
 GREEDY_ITERATIONS = 8
@@ -93,7 +94,7 @@ def solve(
     """The best vertex of each wanted row, from a start whose multipliers are at least 0."""
     slots = len(shortfall)
 
-    def iterate(carry: Any) -> Any:
+    def iterate(carry: PyTree) -> PyTree:
         (vertex, iterations, deficit), working = carry
         tight = jnp.take_along_axis(floors, vertex.subsets, axis=0)
         terms = vertex.adjugate / vertex.determinant * tight
@@ -113,7 +114,7 @@ def solve(
         return Outcome(_select(moving, pivoted, vertex), iterations + working, deficit), moving
 
     first = Outcome(start, jnp.zeros(wanted.shape, jnp.int32), jnp.zeros_like(start.determinant))
-    return lax.while_loop(lambda carry: carry[1].any(), iterate, (first, wanted))[0]
+    return repeat(lambda carry: carry[1].any(), iterate, (first, wanted))[0]
 
 
 def _pivot(

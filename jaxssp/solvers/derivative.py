@@ -5,15 +5,16 @@ masses. The solution stays one if `du = dmu / mu`. That system is solved as it s
 `mu` it would be symmetric, but then no solver would see the rarely visited states.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
+from jaxssp.backend import layers
 from jaxssp.backend.arrays import per_run, sum_over
-from jaxssp.model import layers
+from jaxssp.core.types import PyTree
 from jaxssp.model.dynamics import Dynamics, Layer
 from jaxssp.solvers import krylov
 from jaxssp.solvers.flows import States
@@ -60,15 +61,15 @@ def solution_change(
 
 
 def model_change(
-    dynamics: Dynamics, point: Point, values: States, start: Array, probabilities: Any
+    dynamics: Dynamics, point: Point, values: States, start: Array, probabilities: PyTree
 ) -> tuple[Pairs, Float[Array, "X R"]]:
     """A change in the start and the transitions, as the arguments of `solution_change`."""
     layout, runs = dynamics.layout, point.mass.shape[-1]
 
-    def reward(next_values: Array, layer: Layer, change: Array, values: Array) -> Any:
+    def reward(next_values: Array, layer: Layer, change: Array, values: Array) -> PyTree:
         return values, layer._replace(probabilities=change).expect(next_values)
 
-    def carry(drift: Array, layer: Layer, change: Array, policy: Array, mass: Array) -> Any:
+    def carry(drift: Array, layer: Layer, change: Array, policy: Array, mass: Array) -> PyTree:
         flow = mass[:, None] * policy
         share = flow[:, :, None] * layer.by_slot(_reciprocal(layer.push(flow)))
         moved = share * change + (share * layer.probabilities) * drift[:, None, None]
@@ -122,7 +123,7 @@ def _response(
 ) -> tuple[Pairs, Float[Array, "X R"]]:
     """How the occupancy and the masses move when a soft Bellman backup adds these rewards."""
 
-    def step(change: Array, layer: Layer, policy: Array, mass: Array, advantage: Array) -> Any:
+    def step(change: Array, layer: Layer, policy: Array, mass: Array, advantage: Array) -> PyTree:
         flow = policy * (change[:, None] + mass[:, None] * advantage)
         return layer.push(flow), (flow, change)
 
@@ -136,7 +137,9 @@ def _response(
 def _advantages(
     dynamics: Dynamics, policy: Pairs, pair_rewards: Pairs | None, state_rewards: Array
 ) -> tuple[Pairs, States]:
-    def step(next_values: Array, layer: Layer, policy: Array, pairs: Any, states: Array) -> Any:
+    def step(
+        next_values: Array, layer: Layer, policy: Array, pairs: PyTree, states: Array
+    ) -> PyTree:
         q = layer.expect(next_values) if pairs is None else pairs + layer.expect(next_values)
         mean = sum_over(policy * q, axis=1)
         return mean + states, (q - mean[:, None], mean + states)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,11 @@ import optax
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from jaxssp.core.checks import check_number, is_traced, whole_number
+from jaxssp.backend.arrays import as_batch, one_run
+from jaxssp.core.checks import check_number, float_array, is_traced, whole_number
+from jaxssp.core.promotion import standard_promotion
+from jaxssp.core.types import Number
+from jaxssp.model.dynamics import Dynamics
 from jaxssp.model.mdp import MDP
 from jaxssp.solvers.flows import state_masses
 from jaxssp.solvers.iteration import MASS_FLOOR, duality_gap, gap_tolerance
@@ -34,7 +38,13 @@ class Minimiser(NamedTuple):
     first: Progress
 
     @classmethod
-    def of(cls, dual: Callable[[Array], Array], optimiser: Any, start: Array, depth: int) -> Any:
+    def of(
+        cls,
+        dual: Callable[[Array], Array],
+        optimiser: optax.GradientTransformation,
+        start: Array,
+        depth: int,
+    ) -> Self:
         # A line search takes a share of the value for its rounding error, so the value must stay
         # well away from 0. In float32 the last steps gain less than that error.
         value, gradient = jax.value_and_grad(dual)(start)
@@ -78,17 +88,24 @@ def project_with(
         raise TypeError(f"optimiser must be one such as optax.lbfgs(), not {optimiser!r}")
     check_number("tolerance", tolerance, positive=True, optional=True)
     steps = steps if is_traced(steps) else whole_number("steps", steps)
-    return _project_with(mdp, log_weights, optimiser, steps, tolerance)
+    dynamics, logs = Dynamics.of(mdp), float_array("log_weights", log_weights, mdp.shape, "L, S, A")
+    return _project_with(dynamics, logs, optimiser, steps, tolerance)
 
 
 @functools.partial(jax.jit, static_argnums=2)
+@standard_promotion()
 def _project_with(
-    mdp: MDP, log_weights: Array, optimiser: Any, steps: Array, tolerance: Any
+    dynamics: Dynamics,
+    log_weights: Array,
+    optimiser: optax.GradientTransformation,
+    steps: int,
+    tolerance: Number | None,
 ) -> Projection:
-    weights, tops = without_derivative("project_with", Weights.of(mdp, log_weights)).lowered()
-    depth, zero = mdp.shape[0], jnp.zeros(weights.live.shape, weights.logs.dtype)
+    weights = Weights.of(*as_batch((dynamics, log_weights)))
+    weights, tops = without_derivative("project_with", weights).lowered()
+    depth, zero = dynamics.layout.depth, jnp.zeros(weights.live.shape, weights.logs.dtype)
     tolerance = gap_tolerance(depth, zero.dtype) if tolerance is None else tolerance
-    minimiser = Minimiser.of(weights.dual, optimiser, zero, depth)
+    minimiser = Minimiser.of(lambda values: weights.dual(values)[0], optimiser, zero, depth)
 
     def step_until_worth_checking(carry: tuple[Progress, Array]) -> tuple[Progress, Array]:
         def go_on(now: Progress) -> Array:
@@ -97,7 +114,7 @@ def _project_with(
             return (now.steps == carry[0].steps) | ((least_gap > tolerance) & (now.steps < steps))
 
         now = lax.while_loop(go_on, minimiser.step, carry[0])
-        return now, _implied_by(weights, now, tolerance).gap
+        return now, _implied_by(weights, now, tolerance).gap[0]
 
     last, _ = lax.while_loop(
         lambda carry: (carry[1] > tolerance) & (carry[0].steps < steps),
@@ -106,18 +123,20 @@ def _project_with(
     )
     found = _implied_by(weights, last, tolerance)
     values = found.values + lax.cumsum(tops[:, 0], reverse=True)
-    return weights.projection(found._replace(values=values))
+    return one_run(weights.projection(found._replace(values=values)))
 
 
-def _implied_by(weights: Weights, progress: Progress, tolerance: Array) -> Candidate:
+def _implied_by(weights: Weights, progress: Progress, tolerance: Number) -> Candidate:
     """The policy that the optimiser's values imply, with its true masses."""
     logits = jnp.where(weights.usable, weights.tilted(progress.point), -jnp.inf)
     totals = jax.nn.logsumexp(logits, axis=2)
     log_z = jax.nn.logsumexp(totals, axis=1, keepdims=True)
     policy = jax.nn.softmax(logits, axis=2, where=weights.usable)
-    mass = state_masses(weights.dynamics, policy)
+    mass = weights.dynamics.layout.join(state_masses(weights.dynamics, policy))
     log_mass = jnp.maximum(totals - log_z, jnp.log(MASS_FLOOR))
-    gap = duality_gap(*map(weights.dynamics.layout.pack, (mass, log_mass)))[0]
+    gap = duality_gap(*map(weights.dynamics.layout.pack, (mass, log_mass)))
     values = progress.point + lax.cumsum(log_z, reverse=True)
     log_occupancy = logits - log_z[:, :, None]
-    return Candidate(mass, log_occupancy, policy, values, gap, progress.steps, gap <= tolerance)
+    return Candidate(
+        mass, log_occupancy, policy, values, gap, progress.steps[None], gap <= tolerance
+    )

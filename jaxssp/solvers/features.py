@@ -1,7 +1,5 @@
 """The projection with values that are linear in features, by L-BFGS on the dual."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import optax
@@ -9,9 +7,10 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxssp.backend.arrays import as_batch, one_run
-from jaxssp.backend.kernel import as_usual
+from jaxssp.backend.kernel import on_its_own
 from jaxssp.backend.products import matmul
-from jaxssp.core.sums import Sum
+from jaxssp.backend.sums import Compensated
+from jaxssp.core.promotion import standard_promotion
 from jaxssp.model.dynamics import Dynamics
 from jaxssp.solvers.dual_descent import Minimiser
 from jaxssp.solvers.iteration import most_sweeps
@@ -24,26 +23,23 @@ LBFGS = optax.lbfgs(memory_size=5)
 def project_on_features(
     dynamics: Dynamics,
     features: Float[Array, "L S F"],
-    log_weights: Sum,
-    usable: Bool[Array, "L S A R"],
-) -> tuple[Sum, Int[Array, " R"], Bool[Array, " R"]]:
-    """The new log weights, normalised in each layer; the steps taken; whether they sufficed.
+    log_weights: Compensated,
+    usable: Bool[Array, "L S A"],
+) -> tuple[Compensated, Int[Array, ""], Bool[Array, ""]]:
+    """For one run: the new log weights, normalised in each layer, the steps, and if they sufficed.
 
     `log_weights.settled` should be an earlier result, with the change since then in `recent`. The
-    search then starts from the earlier solution. `dynamics` must not be unrolled.
+    search then starts from the earlier solution.
     """
-    is_stack = dynamics.runs_with() > 1
-
-    def solve(own: Dynamics | None, log_weights: Sum, usable: Array) -> Any:
-        model = as_batch(own) if is_stack else dynamics
-        return _solve(model, features, *as_batch((log_weights, usable)))
-
-    with as_usual():  # the factorisation rules out one kernel
-        return jax.vmap(solve, -1, -1)(dynamics if is_stack else None, log_weights, usable)
+    with on_its_own():  # so that the line search is traced once for all programs
+        return _solve(as_batch(dynamics), features, *as_batch((log_weights, usable)))
 
 
-@jax.jit  # so that the line search is traced once for all programs
-def _solve(dynamics: Dynamics, features: Array, log_weights: Sum, usable: Array) -> Any:
+@jax.jit
+@standard_promotion()
+def _solve(
+    dynamics: Dynamics, features: Array, log_weights: Compensated, usable: Array
+) -> tuple[Compensated, Array, Array]:
     weights, depth = Weights(dynamics, log_weights.total, usable), dynamics.layout.depth
     masses = jax.nn.softmax(log_weights.settled, axis=(1, 2), where=usable).sum(axis=2)
     basis = jax.vmap(_whitened)(features, masses[..., 0], weights.live)
@@ -53,7 +49,7 @@ def _solve(dynamics: Dynamics, features: Array, log_weights: Sum, usable: Array)
         return (basis * theta[:, None]).sum(axis=2, keepdims=True)
 
     minimiser = Minimiser.of(
-        lambda theta: weights.dual(values(theta)), LBFGS, jnp.zeros_like(basis[:, 0]), depth
+        lambda theta: weights.dual(values(theta))[0], LBFGS, jnp.zeros_like(basis[:, 0]), depth
     )
     last = lax.while_loop(
         lambda now: ((now.gradient**2).sum() > tolerance) & (now.steps < most_sweeps(depth)),
@@ -63,7 +59,7 @@ def _solve(dynamics: Dynamics, features: Array, log_weights: Sum, usable: Array)
     recent = weights._replace(logs=log_weights.recent).tilted(values(last.point))
     totals = log_weights.settled + recent
     recent -= jax.nn.logsumexp(totals, axis=(1, 2), where=usable, keepdims=True)
-    moved = one_run(Sum(log_weights.settled, jnp.where(usable, recent, 0)))
+    moved = one_run(Compensated(log_weights.settled, jnp.where(usable, recent, 0)))
     return moved, last.steps, (last.gradient**2).sum() <= tolerance
 
 

@@ -1,53 +1,68 @@
 """The forward recursion, from policies to occupancies, and its inverse."""
 
-from typing import Any
+from typing import TypeAlias
 
-import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float
+from jax import lax
+from jaxtyping import Array, ArrayLike, Bool, Float
 
-from jaxssp.backend.arrays import sum_over
-from jaxssp.model import layers
-from jaxssp.model.dynamics import Dynamics, Layer, pair_input
-from jaxssp.model.layers import Layered
+from jaxssp.backend import layers
+from jaxssp.backend.arrays import max_over, sum_over
+from jaxssp.backend.calls import batched
+from jaxssp.backend.kernel import fenced
+from jaxssp.backend.layers import Layered
+from jaxssp.core.checks import float_array
+from jaxssp.model.dynamics import Dynamics, Layer
 from jaxssp.model.mdp import MDP
-from jaxssp.solvers.values import Pairs
+from jaxssp.model.unrolling import EVALUATING
+from jaxssp.solvers.transforms import pure_function
+from jaxssp.solvers.values import LONG_HORIZON, Pairs, Table, beyond_rounding
 
-States = Layered[Float[Array, "S R"]]
+States: TypeAlias = Layered[Float[Array, "S R"]]
 
 
-@jax.jit
+@pure_function
 def occupancy(mdp: MDP, policy: Float[ArrayLike, "L S A"]) -> Float[Array, "L S A"]:
     """The probability that an episode visits each pair: `q = mu pi` and `mu_next = sum q P`."""
-    table = pair_input(mdp, "policy", policy)
-    return (state_masses(Dynamics.of(mdp), table)[:, :, None] * table)[..., 0]
+    return _occupancy(Dynamics.of(mdp), float_array("policy", policy, mdp.shape, "L, S, A"))
 
 
-@jax.jit
+@pure_function
 def policy_of(mdp: MDP, occupancy: Float[ArrayLike, "L S A"]) -> Float[Array, "L S A"]:
     """The policy that has this occupancy. It is uniform in states that have no mass."""
-    flow = pair_input(mdp, "occupancy", occupancy)[..., 0]
-    largest = jax.lax.stop_gradient(flow.max(axis=-1, keepdims=True))
+    return _policy_of(
+        jnp.asarray(mdp.available), float_array("occupancy", occupancy, mdp.shape, "L, S, A")
+    )
+
+
+@batched
+def _occupancy(dynamics: Dynamics, policy: Table) -> Table:
+    dynamics = dynamics.suited_to(policy, EVALUATING)
+    layered = dynamics.masked(policy, lazily=True)
+    masses = state_masses(dynamics, layered)
+    return dynamics.layout.join(layers.each(lambda mass, pi: mass[:, None] * pi, masses, layered))
+
+
+@batched
+def _policy_of(available: Bool[Array, "L S A R"], occupancy: Table) -> Table:
+    flow = jnp.where(available, occupancy, 0)
+    largest = lax.stop_gradient(max_over(flow, axis=2))[:, :, None]
     empty = largest == 0
     # Scaled first, so that the derivative never squares a tiny mass.
-    weights = jnp.where(empty, mdp.available, flow / jnp.where(empty, 1, largest))
-    total = weights.sum(axis=-1, keepdims=True)
-    return jnp.where(mdp.available, weights / jnp.where(total == 0, 1, total), 0)
+    weights = fenced(jnp.where(empty, available, flow / jnp.where(empty, 1, largest)))
+    total = sum_over(weights, axis=2)[:, :, None]
+    return jnp.where(available, weights / jnp.where(total == 0, 1, total), 0)
 
 
-def state_masses(dynamics: Dynamics, policy: Pairs) -> Any:
+def state_masses(dynamics: Dynamics, policy: Pairs) -> States:
     """The layered probability of visiting each state."""
 
     def step(mass: Array, layer: Layer, policy: Array) -> tuple[Array, Array]:
-        return layer.push(mass[:, None] * policy), mass
+        arrived = layer.push(mass[:, None] * policy)
+        if dynamics.layout.depth > LONG_HORIZON:
+            total = sum_over(arrived, axis=0)
+            arrived /= 1 + (total - 1 - beyond_rounding(total - 1))
+        return arrived, mass
 
     first = dynamics.start_mass(dynamics.runs_with(policy))
     return layers.forward(step, first, dynamics.layers, policy)[1]
-
-
-def expected_total(
-    dynamics: Dynamics, mass: Float[Array, "X R"], policy: Pairs, rewards: Pairs
-) -> Float[Array, " R"]:
-    """`sum q r`, from a policy and its packed state masses."""
-    means = layers.each(lambda pi, r: sum_over(pi * r, axis=1), policy, rewards)
-    return sum_over(mass * dynamics.layout.pack(means), axis=0)

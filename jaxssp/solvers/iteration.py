@@ -7,21 +7,25 @@ per state, so it serves any sweep.
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, DTypeLike, Float, Int
 
 from jaxssp.backend.arrays import max_over, sum_over
+from jaxssp.backend.control import repeat
+from jaxssp.core.types import PyTree
 
 MASS_FLOOR = 1e-30
 # The dual may rise by this much per layer before a step counts as an overshoot.
 RISE_ALLOWED = 1e-5
+# Overshoots below that go unseen, and can cycle. So where the gap is that small, the longest step
+# halves with every so many sweeps in which the gap does not.
+PATIENCE = 12
 
 # (weights, change in u, runs still active) -> (re-centred weights, mu, change in the start's value)
-Sweep = Callable[[Any, Array, Array], tuple[Any, Array, Array]]
+Sweep = Callable[[PyTree, Array, Array], tuple[PyTree, Array, Array]]
 
 
 class Guess(NamedTuple):
@@ -33,7 +37,7 @@ class Guess(NamedTuple):
 
 
 class Solution(NamedTuple):
-    weights: Any
+    weights: PyTree
     log_mass: Float[Array, "X R"]
     mass: Float[Array, "X R"]
     rate: Float[Array, " R"]
@@ -50,16 +54,19 @@ class _Search(NamedTuple):
     rise: Float[Array, " R"]
     # The dual's second term, sum(exp(u) - mu).
     excess: Float[Array, " R"]
+    # The gap when it last halved, and the sweeps since then.
+    milestone: Float[Array, " R"]
+    idle: Int[Array, " R"]
     polishing: Bool[Array, " R"]
     active: Bool[Array, " R"]
 
 
-def gap_tolerance(depth: int, dtype: Any) -> float:
+def gap_tolerance(depth: int, dtype: DTypeLike) -> float:
     """In float32, about 1e-4 in L1 per layer."""
     return depth * (1e-20 if dtype == jnp.float64 else 1e-8)
 
 
-def residual_tolerance(dtype: Any) -> float:
+def residual_tolerance(dtype: DTypeLike) -> float:
     return 1e-9 if dtype == jnp.float64 else 1e-3
 
 
@@ -75,7 +82,7 @@ def duality_gap(mass: Float[Array, "X R"], log_mass: Float[Array, "X R"]) -> Flo
 
 
 def iterate(
-    sweep: Sweep, weights: Any, guess: Guess, depth: int, tolerance: ArrayLike, *, polish: bool
+    sweep: Sweep, weights: PyTree, guess: Guess, depth: int, tolerance: ArrayLike, *, polish: bool
 ) -> Solution:
     """Sweep until the duality gap is within `tolerance`. A run that has finished stays as it is.
 
@@ -90,7 +97,13 @@ def iterate(
         residual = jnp.log(mass + MASS_FLOOR) - log_mass
         gap, excess = duality_gap(mass, log_mass), sum_over(jnp.exp(log_mass) - mass, axis=0)
         rise = search.rise + gain + (excess - search.excess)
-        rate, moved = _guarded_step(last, search._replace(rise=rise), mass, residual, depth)
+        gains = (gap < search.milestone / 2) | (gap > 100 * RISE_ALLOWED * depth)
+        milestone, idle = (
+            jnp.where(gains, gap, search.milestone),
+            jnp.where(gains, 0, search.idle + 1),
+        )
+        watched = search._replace(rise=rise, milestone=milestone, idle=idle)
+        rate, moved = _guarded_step(last, watched, mass, residual, depth)
         converged = gap <= tolerance
         if polish:
             moved = _polishing_step(search, moved, converged, residual, depth)
@@ -107,8 +120,8 @@ def iterate(
     nothing, zero = jnp.zeros_like(guess.step), jnp.zeros_like(guess.rate)
     no = jnp.zeros(zero.shape, bool)
     first = Solution(weights, guess.log_mass, nothing, guess.rate, zero, zero.astype(jnp.int32), no)
-    search = _Search(guess.step, nothing, zero, zero, no, ~no)
-    return lax.while_loop(lambda carry: carry[1].active.any(), advance, (first, search))[0]
+    search = _Search(guess.step, nothing, zero, zero, zero + jnp.inf, first.sweeps, no, ~no)
+    return repeat(lambda carry: carry[1].active.any(), advance, (first, search))[0]
 
 
 def _guarded_step(
@@ -119,7 +132,8 @@ def _guarded_step(
     drop = search.anchor - residual
     along = last.rate * sum_over(mass * search.anchor * drop, axis=0)
     norm = sum_over(mass * drop * drop, axis=0)
-    secant = jnp.where(is_first | (norm == 0), last.rate, jnp.clip(along / norm, safe, 1))
+    longest = jnp.maximum(jnp.exp2(-(search.idle // PATIENCE).astype(norm.dtype)), safe)
+    secant = jnp.where(is_first | (norm == 0), last.rate, jnp.clip(along / norm, safe, longest))
     accepted = is_first | (search.rise < RISE_ALLOWED * depth) | (last.rate <= safe)
     rate = jnp.where(accepted, secant, jnp.maximum(last.rate / 4, safe))
     anchor = jnp.where(accepted, residual, search.anchor)

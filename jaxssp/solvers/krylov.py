@@ -6,12 +6,14 @@ not tell whether it succeeded.
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
+
+from jaxssp.core.types import PyTree
 
 MOST_RESTARTS = 10
 
@@ -41,7 +43,7 @@ def solve(apply: Operator, target: Float[Array, "X R"], condition: int) -> Float
     enough = goal * (10 + condition / 4) ** 2
     most_steps = 20 + 10 * math.isqrt(condition)
 
-    def restart(carry: Any) -> Any:
+    def restart(carry: PyTree) -> PyTree:
         count, solution, residual = carry
         unsolved = _dot(residual, residual) > enough
         solution += _descend(apply, jnp.where(unsolved, residual, 0), goal, most_steps)
@@ -58,7 +60,7 @@ def solve(apply: Operator, target: Float[Array, "X R"], condition: int) -> Float
 def _descend(apply: Operator, target: Array, goal: Array, most_steps: int) -> Array:
     """Step until the squared residual is within `goal`, or the recurrence breaks down."""
 
-    def step(carry: tuple[int, Bool[Array, " R"], _Iterate]) -> Any:
+    def step(carry: tuple[int, Bool[Array, " R"], _Iterate]) -> PyTree:
         count, active, last = carry
         overlap = _dot(target, last.residual)
         direction = last.residual + overlap * last.kept

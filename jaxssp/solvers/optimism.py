@@ -7,22 +7,33 @@ best, what the row still loses is the largest `sum_i p_i min(g_i, t) - t radius 
 """
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from jaxssp.backend.arrays import first_best, max_of, max_over, stored, sum_of
+from jaxssp.backend import layers
+from jaxssp.backend.arrays import (
+    first_best,
+    indices_along,
+    max_of,
+    max_over,
+    spread,
+    stored,
+    sum_of,
+)
+from jaxssp.backend.calls import batched
 from jaxssp.backend.control import wherever
 from jaxssp.backend.kernel import fenced
-from jaxssp.core.checks import float_array
+from jaxssp.core.checks import float_array, reward_table
 from jaxssp.core.settings import evolve
-from jaxssp.model import layers
-from jaxssp.model.dynamics import Dynamics, Layer, pair_input
+from jaxssp.core.types import PyTree
+from jaxssp.model.dynamics import Dynamics, Layer
 from jaxssp.model.mdp import MDP
-from jaxssp.solvers.values import Pairs, greedy, greedy_policy
+from jaxssp.solvers.transforms import pure_function
+from jaxssp.solvers.values import Pairs, Table, greedy, greedy_policy
 
 # No two distributions are further apart in L1, so a ball this wide holds them all.
 WHOLE_SIMPLEX = 2.0
@@ -40,16 +51,18 @@ class Balls(NamedTuple):
 
 
 class OptimisticPlan(NamedTuple):
+    """What `plan_optimistic` returns: as a `Plan`, with the transitions that attain its value."""
+
     value: Float[Array, ""]
     values: Float[Array, "L S"]
     policy: Float[Array, "L S A"]
     transitions: Float[Array, "L S A S"]
 
 
-@jax.jit
+@pure_function
 def plan_optimistic(
     mdp: MDP,
-    rewards: Float[ArrayLike, "L S A"],
+    rewards: Float[ArrayLike, "*L S A"],
     center: Float[ArrayLike, "L S A S"],
     radius: Float[ArrayLike, "L S A"],
 ) -> OptimisticPlan:
@@ -59,23 +72,35 @@ def plan_optimistic(
     where the radius is at least 2. Elsewhere, one that is no distribution over the real next
     states, or a negative radius, gives NaN.
     """
-    table = pair_input(mdp, "rewards", rewards)
     dynamics = Dynamics.of(evolve(mdp, probabilities=None, support=None, successors=None))
-    balls = _users_balls(mdp, dynamics.stacked.next_real, center, radius)
-    value, (values, chosen) = optimistic_values(dynamics, table, balls)
-    values = jnp.where(dynamics.stacked.available.any(axis=2), values, 0)
+    available, next_real = dynamics.stacked.available, dynamics.stacked.next_real
+    table = jnp.where(available, reward_table("rewards", rewards, mdp.shape), 0)
+    balls = _users_balls(
+        dynamics.stacked,
+        float_array("center", center, (*mdp.shape, mdp.shape[1]), "L, S, A, S"),
+        float_array("radius", radius, mdp.shape, "L, S, A"),
+    )
+    value, values, policy = _optimistic_plan(dynamics, table, balls)
+    values = jnp.where(available.any(axis=2), values, 0)
+    policy = jnp.where(jnp.isnan(values[..., None]), jnp.nan, policy)
     next_values = jnp.concatenate([values[1:], jnp.zeros_like(values[:1])])
-    next_values = jnp.where(dynamics.stacked.next_real, next_values, -jnp.inf)
-    rows = jax.vmap(_best_rows)(next_values[..., 0], balls.center[..., 0], balls.radius[..., 0])
-    transitions = jnp.where(mdp.available[..., None], rows, 0)
-    return OptimisticPlan(value[0], values[..., 0], greedy_policy(values, chosen), transitions)
+    rows = jax.vmap(_best_rows)(jnp.where(next_real, next_values, -jnp.inf), *balls[:2])
+    return OptimisticPlan(value, values, policy, jnp.where(available[..., None], rows, 0))
 
 
-def optimistic_values(dynamics: Dynamics, rewards: Pairs, balls: Balls) -> tuple[Array, Any]:
+@batched
+def _optimistic_plan(
+    dynamics: Dynamics, rewards: Table, balls: Balls
+) -> tuple[Array, Array, Array]:
+    value, (values, chosen) = optimistic_values(dynamics, rewards, spread(balls, dynamics, rewards))
+    return value, values, greedy_policy(dynamics, chosen)
+
+
+def optimistic_values(dynamics: Dynamics, rewards: Pairs, balls: Balls) -> tuple[Array, PyTree]:
     """The optimistic value from the start, and the layered state values and best actions."""
     runs, binding = dynamics.runs_with(rewards, balls), balls.binding.any(axis=1)
 
-    def step(carry: Any, layer: Layer, rewards: Array, k: Any) -> Any:
+    def step(carry: PyTree, layer: Layer, rewards: Array, k: Array | int) -> PyTree:
         # Values are carried less a common offset, which leaves more digits for their differences.
         next_values, offset = carry
         best = stored(max_over(jnp.where(layer.next_real, next_values, -jnp.inf), axis=0))
@@ -109,7 +134,7 @@ def _least_loss(
         # Unlike `minimum`, this is one instruction. A NaN gap still shows, as a threshold.
         return sum_of(lambda p, g: p * jnp.where(g < t, g, t), center, gaps, axis=2)
 
-    def loss_at(thresholds: Any, center: Array, gaps: Array, radius: Array) -> Array:
+    def loss_at(thresholds: PyTree, center: Array, gaps: Array, radius: Array) -> Array:
         losses = (mean_capped(center, gaps, t) - t * (radius / 2) for t in thresholds)
         return jnp.where(radius >= WHOLE_SIMPLEX, 0, functools.reduce(jnp.maximum, losses, 0.0))
 
@@ -154,11 +179,11 @@ def _threshold(gaps: Array, ranks: Array, center: Array, kept: Array, states: in
     return fenced(max_of(lambda g, r: jnp.where(r <= rank, g, 0), gaps, ranks, axis=2))
 
 
-def _users_balls(mdp: MDP, next_real: Bool[Array, "L S 1"], center: Any, radius: Any) -> Balls:
-    radius = pair_input(mdp, "radius", radius, WHOLE_SIMPLEX).at[-1].set(WHOLE_SIMPLEX)
-    center = float_array("center", center, (*mdp.shape, mdp.shape[1]), "L, S, A, S")[..., None]
+def _users_balls(stacked: Layer, center: Array, radius: Array) -> Balls:
+    is_last = indices_along(radius, 0) == len(radius) - 1
+    radius = jnp.where(stacked.available & ~is_last, radius, WHOLE_SIMPLEX)
     free = radius >= WHOLE_SIMPLEX
-    center = jnp.where(next_real[:, None, None] & ~free[:, :, :, None], center, 0)
+    center = jnp.where(stacked.next_real[:, None, None] & ~free[:, :, :, None], center, 0)
     total = jnp.where(free, 1, center.sum(axis=3))
     valid = (jnp.abs(total - 1) <= CENTER_TOLERANCE) & (center >= 0).all(axis=3) & (radius >= 0)
     center = center / jnp.where(valid, total, jnp.nan)[:, :, :, None]

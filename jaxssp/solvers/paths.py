@@ -2,23 +2,26 @@
 
 import functools
 import itertools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, Shaped
 
-from jaxssp.backend.arrays import SHORT_AXIS, first_index, per_run
+from jaxssp.backend import layers
+from jaxssp.backend.arrays import SHORT_AXIS, first_index, per_run, spread
+from jaxssp.backend.calls import batched
 from jaxssp.backend.control import apart
 from jaxssp.backend.kernel import fenced
+from jaxssp.backend.lookup import entry_at, flat_index
 from jaxssp.backend.products import add_at
 from jaxssp.core import random
-from jaxssp.model import layers
-from jaxssp.model.dynamics import Dynamics, pair_input
-from jaxssp.model.lookup import entry_at, flat_index
+from jaxssp.core.checks import float_array
+from jaxssp.model.dynamics import Dynamics
 from jaxssp.model.mdp import MDP
-from jaxssp.solvers.values import Pairs
+from jaxssp.model.unrolling import EVALUATING
+from jaxssp.solvers.transforms import pure_function
+from jaxssp.solvers.values import Table
 
 
 class Path(NamedTuple):
@@ -27,34 +30,40 @@ class Path(NamedTuple):
     states: Int[Array, "L *runs"]
     actions: Int[Array, "L *runs"]
 
-    def pick(self, table: Shaped[Array, "L S A R"]) -> Shaped[Array, "L R"]:
-        """The entries of a table along each run's path."""
-        return entry_at(table, None, self.states, self.actions)
 
-    def add(self, table: Shaped[Array, "L S A ... R"], amounts: Any, *slot: Array) -> Array:
-        """The table with `amounts` added along each run's path."""
-        rows = flat_index(table, None, self.states, self.actions, *slot)
-        flat = table.reshape(-1, table.shape[-1])
-        amounts = jnp.broadcast_to(jnp.asarray(amounts, table.dtype), rows.shape)
-        return add_at(flat, rows, amounts, distinct=True).reshape(table.shape)
-
-
-@jax.jit
+@pure_function
 def sample_path(mdp: MDP, policy: Float[ArrayLike, "L S A"], key: PRNGKeyArray) -> Path:
     """One episode's states and actions under `policy`."""
-    table = pair_input(mdp, "policy", policy)
-    states, actions = sample_paths(Dynamics.of(mdp), table, random.from_jax(key), 0)
-    return Path(states[:, 0], actions[:, 0])
+    table = jnp.where(mdp.available, float_array("policy", policy, mdp.shape, "L, S, A"), 0)
+    return sampled(Dynamics.of(mdp), table, random.from_jax(key), 0)
 
 
-def sample_paths(dynamics: Dynamics, policy: Pairs, keys: random.Keys, episode: ArrayLike) -> Path:
-    """Each run's path in this episode. `policy` may be a mask of the chosen actions."""
-    depth, runs = dynamics.layout.depth, keys.shape[-1]
-    draws = apart(functools.partial(random.uniform, shape=(2 * depth + 1,)), keys, episode)
+def entries_on(path: Path, table: Shaped[Array, "L S A R"]) -> Shaped[Array, "L R"]:
+    """The entries of a table along each run's path."""
+    return entry_at(table, None, *spread(path, table))
+
+
+def added_on(
+    path: Path, table: Shaped[Array, "L S A ... R"], amounts: Array, *slot: Array
+) -> Array:
+    """The table with `amounts` added along each run's path."""
+    rows = flat_index(table, None, path.states, path.actions, *slot)
+    flat = table.reshape(-1, table.shape[-1])
+    amounts = jnp.broadcast_to(jnp.asarray(amounts, table.dtype), rows.shape)
+    return add_at(flat, rows, amounts, distinct=True).reshape(table.shape)
+
+
+@batched
+def sampled(dynamics: Dynamics, policy: Table, keys: random.Keys, episode: ArrayLike) -> Path:
+    """The path in this episode. The policy must be 0 at the pairs that do not exist."""
+    dynamics = dynamics.suited_to(policy, EVALUATING)
+    layout, runs = dynamics.layout, dynamics.runs_with(policy, keys, episode)
+    draws = apart(functools.partial(random.uniform, shape=(2 * layout.depth + 1,)), keys, episode)
+    draws = per_run(draws, runs)
     # An action for every state costs less than looking up the policy along the way.
-    chosen = dynamics.layout.join(fenced(layers.each(_choose, policy, draws[1::2])))
+    chosen = layout.join(fenced(layers.each(_choose, layout.source(policy), draws[1::2])))
 
-    def step(place: tuple[Array, Array], draw: Array) -> Any:
+    def step(place: tuple[Array, Array], draw: Array) -> tuple[tuple[Array, Array], Path]:
         k, state = place
         action = entry_at(chosen, k, state)
         slot = _choose(dynamics.row(k, state, action), draw)

@@ -6,16 +6,31 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from jaxssp.backend.arrays import one_run
+from jaxssp.backend import layers
+from jaxssp.backend.calls import batched
 from jaxssp.core.checks import float_array
-from jaxssp.model import layers
-from jaxssp.model.dynamics import Dynamics, pair_input
+from jaxssp.model.dynamics import Dynamics
 from jaxssp.model.mdp import MDP
 from jaxssp.solvers.sweeps import project_afresh, usable_pairs
+from jaxssp.solvers.transforms import pure_function
 from jaxssp.solvers.values import action_values
 
 
 class Projection(NamedTuple):
+    """What `project` returns.
+
+    Attributes:
+        occupancy: The exact occupancy of `policy`, whatever the solver's error.
+        log_occupancy: Its log, which stays finite where `occupancy` underflows. It is -inf at pairs
+            that no policy reaches.
+        policy: Uniform in states that no policy reaches.
+        values: The dual solution `V`, for which `log_occupancy = log_weights + P V_next - V`. It is
+            0 at states that no policy reaches.
+        gap: The duality gap.
+        sweeps: The work done.
+        converged: Whether it sufficed.
+    """
+
     occupancy: Float[Array, "L S A"]
     log_occupancy: Float[Array, "L S A"]
     policy: Float[Array, "L S A"]
@@ -28,54 +43,54 @@ class Projection(NamedTuple):
 class Candidate(NamedTuple):
     """What a solver has found, with any numbers where no policy goes."""
 
-    mass: Float[Array, "L S 1"]
-    log_occupancy: Float[Array, "L S A 1"]
-    policy: Float[Array, "L S A 1"]
-    values: Float[Array, "L S 1"]
-    gap: Float[Array, ""]
-    sweeps: Int[Array, ""]
-    converged: Bool[Array, ""]
+    mass: Float[Array, "L S R"]
+    log_occupancy: Float[Array, "L S A R"]
+    policy: Float[Array, "L S A R"]
+    values: Float[Array, "L S R"]
+    gap: Float[Array, " R"]
+    sweeps: Int[Array, " R"]
+    converged: Bool[Array, " R"]
 
 
 class Weights(NamedTuple):
-    """Log weights and their dual problem, for a batch of one. `dynamics` is not unrolled."""
+    """Log weights and their dual problem. `dynamics` is not unrolled."""
 
     dynamics: Dynamics
-    logs: Float[Array, "L S A 1"]
-    usable: Bool[Array, "L S A 1"]
+    logs: Float[Array, "L S A R"]
+    usable: Bool[Array, "L S A R"]
 
     @classmethod
-    def of(cls, mdp: MDP, log_weights: Float[ArrayLike, "L S A"]) -> "Weights":
-        logs, dynamics = pair_input(mdp, "log_weights", log_weights, -jnp.inf), Dynamics.of(mdp)
+    def of(cls, dynamics: Dynamics, log_weights: Float[Array, "L S A R"]) -> "Weights":
+        logs = jnp.where(dynamics.stacked.available, log_weights, -jnp.inf)
         usable = usable_pairs(dynamics, logs != -jnp.inf)
         # A product, so that the gradient of an infeasible problem is NaN too, and not 0.
         poison = jnp.where(cls(dynamics, logs, usable).feasible, 1, jnp.nan)
         return cls(dynamics, jnp.where(usable, poison * logs, 0), usable)
 
     @property
-    def live(self) -> Bool[Array, "L S 1"]:
+    def live(self) -> Bool[Array, "L S R"]:
         return self.usable.any(axis=2)
 
     @property
-    def feasible(self) -> Bool[Array, ""]:
+    def feasible(self) -> Bool[Array, " R"]:
         """Whether some policy avoids all the forbidden pairs."""
-        return (self.live[0] | (self.dynamics.start == 0)).all()
+        return (self.live[0] | (self.dynamics.start == 0)).all(axis=0)
 
-    def lowered(self) -> tuple["Weights", Float[Array, "L 1 1 1"]]:
+    def lowered(self) -> tuple["Weights", Float[Array, "L 1 1 R"]]:
         """Less each layer's largest, which moves only the values and would use up digits."""
         logs = jax.lax.stop_gradient(self.logs)
         tops = logs.max(axis=(1, 2), where=self.usable, initial=-jnp.inf, keepdims=True)
         return self._replace(logs=jnp.where(self.usable, self.logs - tops, 0)), tops
 
-    def tilted(self, values: Float[Array, "L S 1"]) -> Float[Array, "L S A 1"]:
+    def tilted(self, values: Float[Array, "L S R"]) -> Float[Array, "L S A R"]:
         """`w + P V_next - V`."""
         following = jnp.concatenate([values[1:], jnp.zeros_like(values[:1])])
         q = layers.each(action_values, self.dynamics.layers, self.logs, following)
         return q - values[:, :, None]
 
-    def dual(self, values: Float[Array, "L S 1"]) -> Float[Array, ""]:
+    def dual(self, values: Float[Array, "L S R"]) -> Float[Array, " R"]:
         log_z = jax.nn.logsumexp(self.tilted(values), axis=(1, 2), where=self.usable)
-        return self.dynamics.from_start(values[0])[0] + log_z.sum()
+        return self.dynamics.from_start(values[0]) + log_z.sum(axis=0)
 
     def projection(self, found: Candidate) -> Projection:
         """A solver's answer as users get it: masked, and NaN if it is no solution."""
@@ -87,14 +102,15 @@ class Weights(NamedTuple):
             jnp.where(live[:, :, None], found.policy, even),
             jnp.where(live, found.values, 0),
         )
-        converged = found.converged & self.feasible
+        # A single layer has no masses to find, so its gap does not show a weight of NaN.
+        converged = found.converged & self.feasible & jnp.isfinite(arrays[3][0]).all(axis=0)
         poison = jnp.where(converged, 1, jnp.nan)
-        occupancy, log_occupancy, policy, values = (poison * array[..., 0] for array in arrays)
+        occupancy, log_occupancy, policy, values = (poison * array for array in arrays)
         gap = jnp.where(self.feasible, found.gap, jnp.nan)
         return Projection(occupancy, log_occupancy, policy, values, gap, found.sweeps, converged)
 
 
-@jax.jit
+@pure_function
 def project(mdp: MDP, log_weights: Float[ArrayLike, "L S A"]) -> Projection:
     """The occupancy nearest to `exp(log_weights)` in KL divergence.
 
@@ -109,17 +125,22 @@ def project(mdp: MDP, log_weights: Float[ArrayLike, "L S A"]) -> Projection:
     The four arrays have derivatives of any order, in the weights and in the transitions. They come
     from the solution alone, by the implicit function theorem.
     """
-    weights, tops = Weights.of(mdp, log_weights).lowered()
+    return _project(Dynamics.of(mdp), float_array("log_weights", log_weights, mdp.shape, "L, S, A"))
+
+
+@batched
+def _project(dynamics: Dynamics, log_weights: Float[Array, "L S A R"]) -> Projection:
+    weights, tops = Weights.of(dynamics, log_weights).lowered()
     found = project_afresh(*weights, polish=True)
     log_policy, policy, values = found.weights
     mass, log_mass = map(weights.dynamics.layout.unpack, (found.mass, found.log_mass))
     log_occupancy = log_policy.total + log_mass[:, :, None]
     values += jax.lax.cumsum(tops[:, 0], reverse=True)
-    status = one_run((found.gap, found.sweeps, found.converged))
+    status = found.gap, found.sweeps, found.converged
     return weights.projection(Candidate(mass, log_occupancy, policy, values, *status))
 
 
-@jax.jit
+@pure_function
 def dual_objective(
     mdp: MDP, log_weights: Float[ArrayLike, "L S A"], values: Float[ArrayLike, "L S"]
 ) -> Float[Array, ""]:
@@ -127,7 +148,12 @@ def dual_objective(
 
     The sums run over the pairs that some policy reaches; other states' values are ignored.
     """
-    weights = Weights.of(mdp, log_weights)
-    table = float_array("values", values, mdp.shape[:2], "L, S")[..., None]
+    dynamics, logs = Dynamics.of(mdp), float_array("log_weights", log_weights, mdp.shape, "L, S, A")
+    return _dual(dynamics, logs, float_array("values", values, mdp.shape[:2], "L, S"))
+
+
+@batched
+def _dual(dynamics: Dynamics, log_weights: Array, values: Array) -> Float[Array, " R"]:
+    weights = Weights.of(dynamics, log_weights)
     poison = jnp.where(weights.feasible, 1, jnp.nan)
-    return poison * weights.dual(jnp.where(weights.live, poison * table, 0))
+    return poison * weights.dual(jnp.where(weights.live, poison * values, 0))

@@ -1,15 +1,15 @@
 """How seldom a policy can visit a state."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxssp.backend.arrays import indices_along
-from jaxssp.model import layers
+from jaxssp.backend import layers
+from jaxssp.backend.arrays import as_batch, indices_along
+from jaxssp.core.promotion import standard_promotion
 from jaxssp.model.dynamics import Dynamics, Layer
 from jaxssp.model.mdp import MDP
 from jaxssp.solvers.values import greedy
@@ -27,16 +27,17 @@ def least_visits(mdp: MDP) -> Iterator[float]:
 
 
 @jax.jit
-def _extremes(mdp: MDP, depth: Any, first: Any) -> Float[Array, "2 N"]:
+@standard_promotion()
+def _extremes(mdp: MDP, depth: int, first: int) -> Float[Array, "2 N"]:
     """The largest and least probability of each state from `first` on in layer `depth`."""
-    dynamics = Dynamics.of(mdp)
+    dynamics = as_batch(Dynamics.of(mdp))
     # One run for each target state and sign: the least is minus the largest of the negated value.
     signs = jnp.repeat(jnp.array([1, -1], dynamics.start.dtype), TARGETS_AT_ONCE)
     last = dynamics.terminal_values(len(signs))
     targets = first + indices_along(last, 1) % TARGETS_AT_ONCE
     prize = signs * (indices_along(last, 0) == targets)
 
-    def step(next_values: Array, layer: Layer, k: Array) -> Any:
+    def step(next_values: Array, layer: Layer, k: Array) -> tuple[Array, tuple[()]]:
         return jnp.where(k == depth, prize, greedy(layer, layer.expect(next_values))[0]), ()
 
     values, _ = layers.backward(step, last, dynamics.layers, dynamics.layout.numbers())

@@ -1,23 +1,25 @@
 """The largest step at which a growing cost stays within a limit, for a batch of runs."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, Bool, Float, Int
+
+from jaxssp.backend.control import repeat
+from jaxssp.core.types import PyTree
 
 MOST_TRIALS = 100
 
 # (point, the last point, the last result) -> (cost, work done, result)
-Trial = Callable[[Array, Array, Any], tuple[Array, Array, Any]]
+Trial = Callable[[Array, Array, PyTree], tuple[Array, Array, PyTree]]
 
 
 class Root(NamedTuple):
     point: Float[Array, " R"]
     value: Float[Array, " R"]
-    result: Any
+    result: PyTree
     work: Int[Array, " R"]
     found: Bool[Array, " R"]
 
@@ -29,13 +31,13 @@ class _Search(NamedTuple):
     # The last trial; its miss is the log of its cost over the cost aimed at.
     point: Float[Array, " R"]
     miss: Float[Array, " R"]
-    result: Any
+    result: PyTree
     # The smallest point known to cost too much.
     high: Float[Array, " R"]
     active: Bool[Array, " R"]
 
 
-def largest_within(trial: Trial, limit: Array, first: Array, cap: float, blank: Any) -> Root:
+def largest_within(trial: Trial, limit: Array, first: Array, cap: float, blank: PyTree) -> Root:
     """The point up to `cap` whose cost is `limit` or a hair less: 1e-3 of it, or 1e-7 in float64.
 
     Secant steps on log-log axes, kept safe by bisection. `blank` is the result before the first
@@ -53,7 +55,10 @@ def largest_within(trial: Trial, limit: Array, first: Array, cap: float, blank: 
         best = _where(within, Root(point, cost, result, best.work, best.found), best)
         low, high = best.point, jnp.where(within, last.high, point)
         close = (cost >= limit * (1 - slack)) | (point == cap)
-        found = last.active & ((within & close) | (high <= low * (1 + 4 * precision.eps)))
+        # A cost's own error can close the bracket beside the root. Only a cliff keeps doing so.
+        shut, is_early = high <= low * (1 + 4 * precision.eps), count < MOST_TRIALS // 2
+        high = jnp.where(shut & is_early, low * (1 + slack), high)
+        found = last.active & ((within & close) | (shut & ~is_early))
         best = best._replace(work=best.work + work * last.active, found=best.found | found)
 
         miss = jnp.log(jnp.maximum(cost, precision.tiny) / aim)
@@ -67,7 +72,7 @@ def largest_within(trial: Trial, limit: Array, first: Array, cap: float, blank: 
     search = _Search(
         first, nothing.found, first, zero + jnp.inf, blank, zero + jnp.inf, ~nothing.found
     )
-    return lax.while_loop(
+    return repeat(
         lambda carry: (carry[0] < MOST_TRIALS) & carry[2].active.any(),
         advance,
         (0, nothing, search),

@@ -4,7 +4,7 @@ In a ball or a box, that row is `z` times a factor that is clipped entry by entr
 in logs, since a weight far below float32's range may have to be lifted back into the set.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from jaxssp.backend.arrays import max_over, sum_over
+from jaxssp.core.types import PyTree
 from jaxssp.solvers.iteration import MASS_FLOOR
 from jaxssp.solvers.optimism import WHOLE_SIMPLEX
 
@@ -84,13 +85,13 @@ def nearest(sets: Ball | Box, log_z: Rows) -> Nearest:
 class _Clipping(NamedTuple):
     """The equation `sum(clip(c z, low, high) - base) = surplus`, for the factor `c`."""
 
-    low: Any
-    high: Any
+    low: PyTree
+    high: PyTree
     # The log factors at which each entry meets its limits.
-    to_low: Any
-    to_high: Any
-    base: Any
-    surplus: Any
+    to_low: PyTree
+    to_high: PyTree
+    base: PyTree
+    surplus: PyTree
 
     def log_factor(self, log_z: Rows, least: PerRow, most: PerRow) -> PerRow:
         """Solve it between `least` and `most`, by Bitran and Hax's pegging.
@@ -99,7 +100,7 @@ class _Clipping(NamedTuple):
         sum, and peg the entries beyond that side. It is exact after a pass per entry at worst.
         """
 
-        def peg(carry: Any) -> Any:
+        def peg(carry: PyTree) -> PyTree:
             last, least, most, _ = carry
             at_low, at_high = self.to_low > most, self.to_high < least
             free = ~at_low & ~at_high

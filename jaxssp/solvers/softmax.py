@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from jaxssp.backend.arrays import max_over, stored, sum_over
+from jaxssp.backend.arrays import rough_max_over, stored, sum_over
 from jaxssp.core.checks import default_float
 
 
@@ -19,7 +19,7 @@ class Softmax(NamedTuple):
 
 
 def softmax(logits: Float[Array, "S A R"]) -> Softmax:
-    top = stored(max_over(lax.stop_gradient(logits), axis=1))
+    top = stored(rough_max_over(lax.stop_gradient(logits), axis=1))  # a NaN shows in the weights
     weights = jnp.exp(logits - top[:, None])
     norm = sum_over(weights, axis=1)
     return Softmax(weights / norm[:, None], top, norm)

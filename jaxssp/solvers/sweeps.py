@@ -1,15 +1,19 @@
 """The projection on the occupancy polytope for a batch of runs, from a cold or a warm start."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero, zero_from_primal
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from jaxssp.core.sums import Sum
-from jaxssp.model import layers
+from jaxssp.backend import layers
+from jaxssp.backend.arrays import any_over, spread
+from jaxssp.backend.calls import batched
+from jaxssp.backend.sums import Compensated
+from jaxssp.core.promotion import standard_promotion
+from jaxssp.core.types import PyTree
 from jaxssp.model.dynamics import Dynamics, Layer
 from jaxssp.solvers.derivative import Point, model_change, solution_change
 from jaxssp.solvers.flows import States, state_masses
@@ -22,14 +26,14 @@ from jaxssp.solvers.values import Pairs, action_values
 class Centred(NamedTuple):
     """Weights after a sweep: `log_policy + log_mass` has the same projection as they had before."""
 
-    log_policy: Sum
+    log_policy: Compensated
     policy: Pairs
     # The dual solution so far.
     values: States
 
 
 def reproject(
-    dynamics: Dynamics, logits: Sum, guess: Guess, tolerance: ArrayLike, *, polish: bool
+    dynamics: Dynamics, logits: Compensated, guess: Guess, tolerance: ArrayLike, *, polish: bool
 ) -> Solution:
     """Project the weights `logits + guess.log_mass`. The solution's weights are `Centred`.
 
@@ -41,16 +45,16 @@ def reproject(
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _reproject(
-    polish: bool, dynamics: Dynamics, logits: Sum, guess: Guess, tolerance: Array
+    polish: bool, dynamics: Dynamics, logits: Compensated, guess: Guess, tolerance: Array
 ) -> Solution:
-    kernel = functools.partial(_sweep_until_done, polish=polish)
-    found = on_run_axis(kernel, dynamics, logits, guess, tolerance)
+    found = on_run_axis(_sweep_until_done, dynamics, logits, guess, tolerance, polish=polish)
     recent, policy, values = found.weights
-    return found._replace(weights=Centred(Sum(logits.settled, recent), policy, values))
+    return found._replace(weights=Centred(Compensated(logits.settled, recent), policy, values))
 
 
 @functools.partial(_reproject.defjvp, symbolic_zeros=True)
-def _reproject_jvp(polish: bool, primals: Any, tangents: Any) -> tuple[Solution, Solution]:
+@standard_promotion()
+def _reproject_jvp(polish: bool, primals: PyTree, tangents: PyTree) -> tuple[Solution, Solution]:
     dynamics, probe = primals[0], jax.tree.leaves(primals[1].recent)[0]
     found = keeping_its_rule(functools.partial(_reproject, polish), probe, *primals)
     point = Point(found.weights.policy, found.mass)
@@ -74,24 +78,26 @@ def _reproject_jvp(polish: bool, primals: Any, tangents: Any) -> tuple[Solution,
     return found, still._replace(weights=centred, log_mass=change.log_mass, mass=mass)
 
 
-def _written_out(tangents: Any) -> Any:
-    def written(x: Any) -> Array:
+def _written_out(tangents: PyTree) -> PyTree:
+    def written(x: PyTree) -> Array:
         return jnp.zeros(x.shape, x.dtype) if _is_zero(x) else x
 
     return jax.tree.map(written, tangents)
 
 
-def _is_zero(tangent: Any) -> bool:
+def _is_zero(tangent: PyTree) -> bool:
     return isinstance(tangent, SymbolicZero)
 
 
 def _sweep_until_done(
-    dynamics: Dynamics, logits: Sum, guess: Guess, tolerance: Array, *, polish: bool
+    dynamics: Dynamics, logits: Compensated, guess: Guess, tolerance: Array, *, polish: bool
 ) -> Solution:
     layout, runs = dynamics.layout, len(guess.rate)
 
-    def sweep(last: Any, change: Array, active: Array) -> tuple[Any, Array, Array]:
-        def step(next_values: Array, layer: Layer, settled: Array, change: Array, last: Any) -> Any:
+    def sweep(last: PyTree, change: Array, active: Array) -> tuple[PyTree, Array, Array]:
+        def step(
+            next_values: Array, layer: Layer, settled: Array, change: Array, last: PyTree
+        ) -> PyTree:
             recent, _, values = last
             q = action_values(layer, recent, next_values)
             choice = softmax(settled + q)
@@ -117,9 +123,9 @@ def project_afresh(
 ) -> Solution:
     """Project `exp(log_weights)` on the `usable` pairs. `dynamics` must not be unrolled."""
     depth, runs = dynamics.layout.depth, dynamics.runs_with(log_weights)
-    live = usable.any(axis=2)
+    live = any_over(usable, axis=2)
     allowed = jnp.where(live[:, :, None], usable, dynamics.stacked.playable)
-    logits = Sum(even_logits(allowed), jnp.where(usable, log_weights, 0))
+    logits = spread(Compensated(even_logits(allowed), jnp.where(usable, log_weights, 0)), dynamics)
     totals = jax.nn.logsumexp(jax.lax.stop_gradient(logits.total), axis=2)
     shares = jax.nn.log_softmax(totals, axis=1, where=live)
     log_mass = dynamics.layout.pack(jnp.fmax(shares, jnp.log(MASS_FLOOR)))
@@ -132,15 +138,24 @@ def usable_pairs(dynamics: Dynamics, allowed: Bool[Array, "L S A R"]) -> Bool[Ar
     return on_run_axis(_usable_pairs, jax.lax.stop_gradient(dynamics), allowed)
 
 
-def _usable_pairs(dynamics: Dynamics, allowed: Array) -> Array:
+def _safe_pairs(dynamics: Dynamics, allowed: Bool[Array, "L S A R"]) -> Bool[Array, "L S A R"]:
+    """The `allowed` pairs after which some policy keeps to allowed ones."""
+
     def avoid(doomed: Array, layer: Layer, allowed: Array) -> tuple[Array, Array]:
         safe = allowed & (layer.expect(doomed) == 0)
-        return (~safe.any(axis=1)).astype(doomed.dtype), safe
+        return (~any_over(safe, axis=1)).astype(doomed.dtype), safe
 
-    def spread(reached: Array, layer: Layer, safe: Array) -> tuple[Array, Array]:
+    last = dynamics.terminal_values(dynamics.runs_with(allowed))
+    return layers.backward(avoid, last, dynamics.layers, allowed)[1]
+
+
+safe_pairs = batched(_safe_pairs)
+
+
+def _usable_pairs(dynamics: Dynamics, allowed: Array) -> Array:
+    def reach(reached: Array, layer: Layer, safe: Array) -> tuple[Array, Array]:
         usable = safe & (reached[:, None] != 0)
         return layer.push(usable.astype(reached.dtype)), usable
 
-    runs = dynamics.runs_with(allowed)
-    _, safe = layers.backward(avoid, dynamics.terminal_values(runs), dynamics.layers, allowed)
-    return layers.forward(spread, dynamics.start_mass(runs), dynamics.layers, safe)[1]
+    first = dynamics.start_mass(dynamics.runs_with(allowed))
+    return layers.forward(reach, first, dynamics.layers, _safe_pairs(dynamics, allowed))[1]

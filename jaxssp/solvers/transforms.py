@@ -1,8 +1,9 @@
-"""How the iterative solvers answer to `jax.vmap` and `jax.grad`."""
+"""How the solvers answer to `jax.jit`, `jax.vmap` and `jax.grad`."""
 
 import functools
+import inspect
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -10,45 +11,48 @@ from jax import lax
 from jax.custom_batching import custom_vmap
 from jaxtyping import Array
 
+from jaxssp.backend.arrays import spread
+from jaxssp.backend.calls import as_one_operation
+from jaxssp.core.inputs import plain_array
+from jaxssp.core.promotion import standard_promotion
+from jaxssp.core.types import PyTree
 from jaxssp.model.dynamics import Dynamics
+from jaxssp.model.mdp import check_single
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 
-def on_run_axis(kernel: Callable[..., T], dynamics: Dynamics, *arrays: Any) -> T:
-    """`kernel(dynamics, *arrays)`, with any axis that `jax.vmap` adds folded into the runs.
+def pure_function(function: Callable[P, T]) -> Callable[P, T]:
+    """A public function of an MDP and of users' arrays, compiled."""
+    compiled = jax.jit(standard_promotion()(function))
 
-    Left in front, that axis would leave vectors as short as the number of actions. Every output
-    must have a full run axis, and the call must not be differentiated.
+    @functools.wraps(function)
+    def call(*arguments: P.args, **named: P.kwargs) -> T:
+        given = inspect.signature(function).bind(*arguments, **named).args if named else arguments
+        check_single(given[0])
+        return compiled(given[0], *map(plain_array, given[1:]))
+
+    return call
+
+
+def on_run_axis(
+    kernel: Callable[..., T], dynamics: Dynamics, *arrays: PyTree, **options: bool
+) -> T:
+    """`kernel(dynamics, *arrays, **options)`, with any axis that `jax.vmap` adds joining the runs.
+
+    That holds under a derivative too, though the call itself must not be differentiated.
     """
-    model, model_form = jax.tree.flatten(dynamics)
-    tables, tables_form = jax.tree.flatten(arrays)
-
-    @custom_vmap
-    def call(model: list[Array], tables: list[Array]) -> T:
-        return kernel(model_form.unflatten(model), *tables_form.unflatten(tables))
-
-    @call.def_vmap
-    def _(size: int, is_mapped: Any, model: list[Array], tables: list[Array]) -> Any:
-        runs = max(leaf.shape[-1] for leaf in model + tables)
-
-        def fold(leaf: Array, mapped: bool) -> Array:
-            leaf = jnp.moveaxis(leaf if mapped else leaf[None], 0, -2)
-            shape = leaf.shape[:-2]
-            return jnp.broadcast_to(leaf, (*shape, size, runs)).reshape(*shape, size * runs)
-
-        def unfold(leaf: Array) -> Array:
-            return jnp.moveaxis(leaf.reshape(*leaf.shape[:-1], size, runs), -2, 0)
-
-        if any(is_mapped[0]) or any(leaf.shape[-1] > 1 for leaf in model):
-            model = list(map(fold, model, is_mapped[0]))
-        results = jax.tree.map(unfold, call(model, list(map(fold, tables, is_mapped[1]))))
-        return results, jax.tree.map(lambda _: True, results)
-
-    return call(model, tables)
+    return as_one_operation(_for_each_run, dynamics, arrays, kernel=kernel, **options)
 
 
-def keeping_its_rule(function: Callable[..., T], probe: Array, *arguments: Any) -> T:
+def _for_each_run(
+    dynamics: Dynamics, arrays: PyTree, kernel: Callable[..., T], **options: bool
+) -> T:
+    return kernel(dynamics, *spread(arrays, dynamics), **options)
+
+
+def keeping_its_rule(function: Callable[..., T], probe: Array, *arguments: PyTree) -> T:
     """`function(*arguments)`, for the call that a `custom_jvp` rule makes to its own function.
 
     When JAX differentiates a scan, it inlines such calls, and a second derivative would go through
@@ -76,5 +80,5 @@ def without_derivative(owner: str, inputs: T) -> T:
 
 
 @without_derivative.defjvp
-def _refuse(owner: str, primals: Any, tangents: Any) -> Any:
+def _refuse(owner: str, primals: PyTree, tangents: PyTree) -> PyTree:
     raise TypeError(f"{owner} has no derivative; project, OREPS and MDPExp3 have one")

@@ -4,16 +4,17 @@ It is the projection of `sweeps` with another row backup: where that takes `Q = 
 takes the row nearest to `z = w exp(V_next)`, and `Q = sum p ln(z / p)`.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from jaxssp.backend import layers
 from jaxssp.backend.arrays import sum_over
+from jaxssp.backend.sums import Compensated
 from jaxssp.core.settings import evolve
-from jaxssp.core.sums import Sum
-from jaxssp.model import layers
+from jaxssp.core.types import PyTree
 from jaxssp.model.dynamics import Dynamics
 from jaxssp.solvers.flows import state_masses
 from jaxssp.solvers.iteration import Guess, Solution, gap_tolerance, iterate
@@ -25,25 +26,25 @@ from jaxssp.solvers.values import Pairs
 class Triples(NamedTuple):
     """The solution's log is `log_mass + log_policy + log_rows`."""
 
-    log_policy: Sum
+    log_policy: Compensated
     policy: Pairs
-    log_rows: Sum
+    log_rows: Compensated
 
 
 class _Swept(NamedTuple):
     """Layered. The logs are the recent parts of sums."""
 
-    log_policy: Any
-    policy: Any
+    log_policy: PyTree
+    policy: PyTree
     # The rows' weights are re-centred but never lifted: unlike a flow constraint's multiplier, an
     # inequality's changes the problem if it is kept.
-    log_z: Any
-    lift: Any
-    rows: Any
+    log_z: PyTree
+    lift: PyTree
+    rows: PyTree
 
 
 def project_triples(
-    dynamics: Dynamics, logits: Sum, log_rows: Sum, sets: Ball | Box, guess: Guess
+    dynamics: Dynamics, logits: Compensated, log_rows: Compensated, sets: Ball | Box, guess: Guess
 ) -> Solution:
     """Project the weights `guess.log_mass + logits + log_rows`; the solution's are `Triples`.
 
@@ -52,7 +53,9 @@ def project_triples(
     layout, runs = dynamics.layout, len(guess.rate)
 
     def sweep(last: _Swept, change: Array, active: Array) -> tuple[_Swept, Array, Array]:
-        def step(next_values: Array, settled: Any, sets: Any, change: Array, last: _Swept) -> Any:
+        def step(
+            next_values: Array, settled: PyTree, sets: PyTree, change: Array, last: _Swept
+        ) -> PyTree:
             settled_logits, settled_rows = settled
             recent = last.log_z + next_values
             log_z = settled_rows + recent
@@ -77,13 +80,13 @@ def project_triples(
     tolerance = gap_tolerance(layout.depth, guess.rate.dtype)
     found = iterate(sweep, start, guess, layout.depth, tolerance, polish=False)
     last = found.weights
-    lifted = Sum(log_rows.settled, last.log_z).plus(last.lift)
+    lifted = Compensated(log_rows.settled, last.log_z).plus(last.lift)
     return found._replace(
-        weights=Triples(Sum(logits.settled, last.log_policy), last.policy, lifted)
+        weights=Triples(Compensated(logits.settled, last.log_policy), last.policy, lifted)
     )
 
 
-def dynamics_with_rows(dynamics: Dynamics, rows: Any = None) -> Dynamics:
+def dynamics_with_rows(dynamics: Dynamics, rows: PyTree = None) -> Dynamics:
     """The same layers and actions with dense layered `rows`, and no trace of the true support."""
     layered = dynamics.layers._replace(successors=None, probabilities=rows)
     return evolve(

@@ -1,13 +1,12 @@
 """The upper occupancy bound: how likely a policy is, at most, to reach a state."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from jaxssp.backend import layers
 from jaxssp.backend.arrays import indices_along, max_over, sum_over
-from jaxssp.model import layers
+from jaxssp.core.types import PyTree
 from jaxssp.model.dynamics import Dynamics, Layer
 from jaxssp.solvers.optimism import best_threshold
 from jaxssp.solvers.rows import Box
@@ -24,7 +23,9 @@ def greatest_reach(
     """
     dynamics, (depth, runs) = dynamics_with_rows(dynamics), targets.shape
 
-    def step(chances: Array, layer: Layer, policy: Array, box: Box, target: Array, k: Any) -> Any:
+    def step(
+        chances: Array, layer: Layer, policy: Array, box: Box, target: Array, k: Array | int
+    ) -> PyTree:
         # Only later layers' targets have a chance yet. An unrolled loop can skip the others.
         first = k + 1 if isinstance(k, int) else 0
         means = jax.vmap(_greatest_mean, (None, None, 0))(layer, box, chances[first:])

@@ -4,29 +4,33 @@
 """
 
 import math
-from typing import Any
 
 import jax.numpy as jnp
 from jaxtyping import Array, Int, Shaped
 
 from jaxssp.backend.arrays import SHORT_AXIS, part_of
 from jaxssp.backend.kernel import fenced, in_one_kernel
+from jaxssp.core.types import PyTree
 
-IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
+IN_BOUNDS: PyTree = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 # A CPU gathers one run at a time. Up to so many candidates, comparing all runs with each is faster.
 MOST_COMPARED = 100
 FEWEST_RUNS = 32
 MOST_ENTRIES = 2**31
 
 
-def entry_at(array: Shaped[Array, "#L ... R"], k: Any, *indices: Array) -> Shaped[Array, "... R"]:
+def entry_at(
+    array: Shaped[Array, "#L ... R"], k: Array | None, *indices: Array
+) -> Shaped[Array, "... R"]:
     """`array[k, *indices]`."""
     if _is_compared(array, indices):
         return _by_comparing(array, k, indices)
     return _gathered(array, flat_index(array, k, *indices))
 
 
-def row_at(array: Shaped[Array, "#L ... K R"], k: Any, *indices: Array) -> Shaped[Array, "... K R"]:
+def row_at(
+    array: Shaped[Array, "#L ... K R"], k: Array | None, *indices: Array
+) -> Shaped[Array, "... K R"]:
     """As `entry_at`, for every index of the last axis before the runs."""
     if _is_compared(array, indices):
         return _by_comparing(array, k, indices)
@@ -35,7 +39,9 @@ def row_at(array: Shaped[Array, "#L ... K R"], k: Any, *indices: Array) -> Shape
     return _gathered(array, first[..., None, :] + jnp.arange(slots, dtype=first.dtype)[:, None])
 
 
-def flat_index(array: Shaped[Array, "#L ... R"], k: Any, *indices: Array) -> Int[Array, "... R"]:
+def flat_index(
+    array: Shaped[Array, "#L ... R"], k: Array | None, *indices: Array
+) -> Int[Array, "... R"]:
     """Where `array[k, *indices]` lies once all axes before the runs are merged."""
     if math.prod(array.shape[:-1]) >= MOST_ENTRIES:
         raise ValueError(
@@ -64,7 +70,7 @@ def _is_compared(array: Array, indices: tuple[Array, ...]) -> bool:
     return in_one_kernel() and is_small and runs >= FEWEST_RUNS
 
 
-def _by_comparing(array: Array, k: Any, indices: tuple[Array, ...]) -> Array:
+def _by_comparing(array: Array, k: Array | None, indices: tuple[Array, ...]) -> Array:
     left = array if k is None or len(array) == 1 else part_of(array, k, 1)
     for index in indices:
         index = index.reshape(-1, *[1] * (left.ndim - 3), index.shape[-1])

@@ -1,24 +1,24 @@
 """The intersection of all past confidence balls: equation 4 of FPOP's paper, exactly."""
 
 import math
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxssp.backend.arrays import per_run
+from jaxssp.backend import layers
 from jaxssp.backend.control import when
 from jaxssp.core.checks import default_float
-from jaxssp.learners.confidence import Counts, radii
-from jaxssp.model import layers
-from jaxssp.model.dynamics import Layer
-from jaxssp.model.task import BatchTask
+from jaxssp.core.promotion import standard_promotion
+from jaxssp.core.types import PyTree
+from jaxssp.model.dynamics import Dynamics, Layer
 from jaxssp.solvers import covering
+from jaxssp.solvers.balls import Seen, frequencies
 from jaxssp.solvers.covering import Vertex
 from jaxssp.solvers.optimism import WHOLE_SIMPLEX
-from jaxssp.solvers.values import Pairs, greedy
+from jaxssp.solvers.values import Table, greedy
 
 # A row of K slots has 2^K floors.
 MOST_SLOTS = 16
@@ -33,48 +33,41 @@ class Intersections(NamedTuple):
     binding: Bool[Array, "L rows R"]
     # Its arrays have the layers first, and `rows R` last.
     vertices: Vertex
-    chosen: Bool[Array, "L S A R"]
     plans: Int[Array, " R"]
     mean_iterations: Float[Array, " R"]
     # How many balls were left out, because they had no point in common with their row's set.
     refused: Int[Array, " R"]
-    converged: Bool[Array, " R"]
 
     @classmethod
-    def whole(cls, task: BatchTask, rewards: Pairs) -> Self:
-        """Sets that allow everything, and the plan for `rewards` in them."""
-        (depth, states, actions), slots = task.shape, task.dynamics.slots
-        _check_size(task.shape, slots)
-        nothing = jnp.zeros((slots, 1), default_float())
-        row = covering.ball_floors(nothing, nothing[0]), nothing[0] > 0, Vertex.chain(nothing)
+    @standard_promotion()
+    def whole(cls, dynamics: Dynamics) -> Self:
+        """For one run: sets that allow everything."""
+        (depth, states, actions), slots = dynamics.shape, dynamics.slots
+        _check_size(dynamics.shape, slots)
+        nothing, zero = jnp.zeros((slots, 1), default_float()), jnp.zeros((), jnp.int32)
+        floors = jnp.where(jnp.arange(2**slots)[:, None] == 0, -1, nothing[0])
+        floors, binding, vertices = jax.tree.map(
+            lambda x: jnp.broadcast_to(x, (depth, *x.shape[:-1], states * actions)),
+            (floors, nothing[0] > 0, Vertex.chain(nothing)),
+        )
+        return cls(floors, binding, vertices, zero, zero.astype(default_float()), zero)
 
-        def everywhere(x: Array) -> Array:
-            return jnp.broadcast_to(
-                x[..., None], (depth, *x.shape[:-1], states * actions, task.runs)
-            )
-
-        # Every row can lead to the best state, so only the reward at hand matters.
-        stacked = task.dynamics.stacked._replace(successors=None, probabilities=None)
-        _, chosen = layers.each(greedy, stacked, task.dynamics.layout.join(rewards))
-        zero = task.counter()
-        floors, binding, vertices = jax.tree.map(everywhere, row)
-        mean = zero.astype(default_float())
-        return cls(floors, binding, vertices, chosen, zero, mean, zero, zero == 0)
-
-    def renewed(self, counts: Counts, first: Float[Array, "L R"], ended: Array) -> "Intersections":
+    def renewed(self, seen: Seen, ended: Bool[Array, " R"]) -> "Intersections":
         """Cut down by the newest balls, in the runs whose epoch has ended."""
-        radius = radii(first, counts.visits)
-        is_new = ended & (counts.visits > counts.before) & (radius < WHOLE_SIMPLEX)
+        radius = jnp.minimum(seen.newest(ended), WHOLE_SIMPLEX)
+        is_new = radius < WHOLE_SIMPLEX
 
         def cut_if_due(k: Array, sets: Intersections) -> Intersections:
-            return when(is_new[k].any(), _cut_layer, sets, k, counts, radius, is_new)
+            return when(is_new[k].any(), _cut_layer, sets, k, seen, radius, is_new)
 
         return lax.fori_loop(0, len(radius), cut_if_due, self)
 
-    def planned(self, task: BatchTask, rewards: Pairs) -> "Intersections":
-        """With the optimistic policy for `rewards`."""
+    def planned(self, rewards: Table, dynamics: Dynamics) -> tuple["Intersections", Array, Array]:
+        """These sets with their new solutions, the optimistic actions, and whether it worked."""
 
-        def step(next_values: Array, layer: Layer, rewards: Array, last: Vertex, k: Array) -> Any:
+        def step(
+            next_values: Array, layer: Layer, rewards: Array, last: Vertex, k: Array
+        ) -> PyTree:
             best = jnp.where(layer.next_real, next_values, -jnp.inf).max(axis=0)
             gaps = layer.by_slot(jnp.where(layer.next_real, best - next_values, 0))
             gaps = _by_row(jnp.broadcast_to(gaps, (*rewards.shape[:2], *gaps.shape[2:])))
@@ -88,38 +81,28 @@ class Intersections(NamedTuple):
             )
             loss = jnp.where(binding, (gaps * found.vertex.kept).sum(axis=0), 0)
             values, chosen = greedy(layer, rewards - loss.reshape(rewards.shape))
-            return values, (chosen, _unflat(found, task.runs))
+            return values, (chosen, _unflat(found, rewards.shape[-1]))
 
-        table = per_run(task.dynamics.layout.join(rewards), task.runs)
-        inputs = task.dynamics.stacked, table, self.vertices, jnp.arange(len(table))
+        table = jnp.where(dynamics.stacked.available, rewards, 0)
+        inputs = dynamics.stacked, table, self.vertices, jnp.arange(len(table))
         _, (chosen, found) = layers.backward(step, jnp.zeros_like(table[0, :, 0]), *inputs)
         # A set that was barely not empty may miss a floor by a little more at another vertex.
         solved = found.deficit <= math.sqrt(jnp.finfo(table.dtype).eps)
         plans, iterations = self.plans + 1, found.iterations.sum(axis=(0, 1))
-        return self._replace(
-            vertices=found.vertex,
-            chosen=chosen,
-            plans=plans,
-            mean_iterations=self.mean_iterations + (iterations - self.mean_iterations) / plans,
-            converged=self.converged & solved.all(axis=(0, 1)),
-        )
-
-    def policy(self, task: BatchTask, rewards: Pairs) -> Pairs:
-        return task.dynamics.layout.split(self.chosen)
-
-    def report(self) -> dict[str, Array]:
-        return {"iterations": self.mean_iterations, "empty_intersections": self.refused}
+        mean = self.mean_iterations + (iterations - self.mean_iterations) / plans
+        warmed = self._replace(vertices=found.vertex, plans=plans, mean_iterations=mean)
+        return warmed, chosen, solved.all(axis=(0, 1))
 
 
 def _cut_layer(
-    sets: Intersections, k: Array, counts: Counts, radius: Array, is_new: Array
+    sets: Intersections, k: Array, seen: Seen, radius: Array, is_new: Array
 ) -> Intersections:
     runs, old = is_new.shape[-1], _flat(sets.floors[k])
-    center = _by_row(counts.moves[k]) / jnp.maximum(counts.visits[k], 1).astype(old.dtype).ravel()
+    center = _by_row(frequencies(seen.moves[k], seen.visits[k]))
     floors = jnp.maximum(old, covering.ball_floors(center, radius[k].ravel()))
     # Nearly always the new centre lies in the old set, which shows that something is left.
     doubtful = is_new[k].ravel() & (covering.subset_sums(center) < old)[1:].any(axis=0)
-    # Any costs tell whether there is a solution. These have no ties to stall on.
+    # PyTree costs tell whether there is a solution. These have no ties to stall on.
     costs = jnp.sqrt(jnp.arange(2, len(center) + 2, dtype=old.dtype))[:, None] + 0 * center
     found = covering.solve(floors, costs, Vertex.chain(costs), doubtful)
     empty = doubtful & ~found.vertex.feasible
@@ -153,5 +136,5 @@ def _flat(array: Array) -> Array:
     return array.reshape(*array.shape[:-2], -1)
 
 
-def _unflat(tree: Any, runs: int) -> Any:
+def _unflat(tree: PyTree, runs: int) -> PyTree:
     return jax.tree.map(lambda array: array.reshape(*array.shape[:-1], -1, runs), tree)

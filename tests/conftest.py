@@ -1,5 +1,7 @@
+import gc
 import os
 import socket
+from importlib.metadata import version
 from pathlib import Path
 
 os.environ.setdefault("MPLBACKEND", "Agg")
@@ -7,9 +9,24 @@ os.environ.setdefault("MPLBACKEND", "Agg")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # The tests are what covers a version of JAX, so they must not fall back from the kernel.
 os.environ.setdefault("JAXSSP_ONE_KERNEL", "1")
+# Most of the tests' time would go into optimising programs that run once. `simulate` sets its own
+# level, and so is compiled as it is for users. `XLA_FLAGS= pytest` optimises the rest too.
+os.environ.setdefault(
+    "XLA_FLAGS",
+    "--xla_backend_optimization_level=0"
+    + " --xla_cpu_use_fusion_emitters=false" * version("jaxlib").startswith("0.10."),
+)
+os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
 
 import jax
 import pytest
+
+from jaxssp.runner import compiling
+
+if "fusion_emitters" in os.environ["XLA_FLAGS"]:
+    compiling.CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = True
+# Tracing makes millions of objects, which the collector would otherwise walk again and again.
+gc.set_threshold(100_000, 20, 100)
 
 
 @pytest.fixture

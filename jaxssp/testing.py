@@ -7,8 +7,8 @@ public protocol, and compares the two.
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Generic, NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -18,6 +18,7 @@ from jaxtyping import ArrayLike, Float, Int
 from jaxssp.adversaries.given import Replay
 from jaxssp.core.checks import as_float, whole_number
 from jaxssp.core.settings import evolve, is_compiled_in
+from jaxssp.core.types import EitherArray, PyTree
 from jaxssp.game import players
 from jaxssp.game.adversary import Adversary
 from jaxssp.game.faults import SimulationError
@@ -46,6 +47,8 @@ REWARD_BOUNDS = (-1.0, 3.0)
 MOST_SWEPT_SETTINGS = 5
 # How far two computations of one episode's reward may differ, as a share of its range.
 REWARD_TOLERANCE = 1e-4
+
+Player = TypeVar("Player", bound=Learner | Adversary)
 
 
 class ContractError(AssertionError):
@@ -88,7 +91,8 @@ def check_learner(learner: Learner, mdp: MDP | None = None, *, episodes: int = E
             _compare(mdp, case, _learners_policies(mdp, case, table), table, REWARD_BOUNDS)
             bound = case.player.bound(mdp, episodes=episodes, bounds=REWARD_BOUNDS)
             regret = float(case.reported.regret[-1])
-            if bound.holds == EVERY_RUN and regret > bound.value + episodes * REWARD_TOLERANCE:
+            slack = episodes * REWARD_TOLERANCE
+            if bound.holds == EVERY_RUN and regret > bound.value + slack:  # pyright: ignore[reportOptionalOperand]
                 raise ContractError(f"its regret {regret:g} is above its bound {bound.value:g}")
 
 
@@ -114,10 +118,10 @@ def check_adversary(
             )
 
 
-class _Case(NamedTuple):
+class _Case(NamedTuple, Generic[Player]):
     """One run, and what `simulate` reported of it."""
 
-    player: Any
+    player: Player
     seed: int
     label: str
     reported: xr.Dataset
@@ -144,18 +148,25 @@ def _blaming(name: str) -> Iterator[None]:
 
 
 def _cases(
-    player: Any, prefix: str, mdp: MDP, learners: Any, adversary: Adversary, episodes: int
-) -> Iterator[_Case]:
+    player: Player,
+    prefix: str,
+    mdp: MDP,
+    learners: Learner | Mapping[str, Learner],
+    adversary: Adversary,
+    episodes: int,
+) -> Iterator[_Case[Player]]:
     """The player's own settings for two seeds, then each numeric setting changed in turn."""
     first, second = (fingerprint(player, mdp, episodes) for _ in range(2))
     if first and second and first.digest != second.digest and not is_debugging():
         raise ContractError("it computes something else each time it is traced: draw from `key`")
     changes = _other_settings(player)
     sweep = {f"{prefix}.{name}": [getattr(player, name), x] for name, x in changes.items()}
-    options: Any = {"episodes": episodes, "record": episodes, "sweep": sweep, "progress": False}
+    play = functools.partial(
+        simulate, episodes=episodes, record=episodes, sweep=sweep, progress=False
+    )
     seeds = _seeds(adversary)
     results, again = (
-        simulate(mdp, learners, adversary, seeds=order, **options).isel(learner=0)
+        play(mdp, learners, adversary, seeds=order).isel(learner=0)
         for order in (seeds, np.roll(seeds, 1))
     )
     if not np.allclose(results.reward, again.reward.sel(seed=seeds), rtol=1e-5, atol=1e-5):
@@ -177,7 +188,7 @@ def _seeds(adversary: Adversary) -> Int[np.ndarray, " N"]:
     return np.arange(1)
 
 
-def _other_settings(player: Any) -> dict[str, float]:
+def _other_settings(player: Learner | Adversary) -> dict[str, float]:
     """Half of each traced number, or one more if it is whole, where the class accepts that."""
     changes = {}
     for field in dataclasses.fields(player):
@@ -191,7 +202,9 @@ def _other_settings(player: Any) -> dict[str, float]:
     return changes
 
 
-def _learners_policies(mdp: MDP, case: _Case, table: Float[np.ndarray, "T L S A"]) -> list[Any]:
+def _learners_policies(
+    mdp: MDP, case: _Case[Learner], table: Float[np.ndarray, "T L S A"]
+) -> list[Float[np.ndarray, "L S A"]]:
     learner, (low, high) = case.player, REWARD_BOUNDS
     # In simulate a learner's counts follow the rows' storage. Here even that is hidden.
     shown = mdp if learner.knows_transitions else evolve(mdp, successors=None)
@@ -221,7 +234,7 @@ def _learners_policies(mdp: MDP, case: _Case, table: Float[np.ndarray, "T L S A"
 
 
 def _adversarys_rewards(
-    mdp: MDP, case: _Case, policy: Float[np.ndarray, "L S A"], episodes: int
+    mdp: MDP, case: _Case[Adversary], policy: Float[np.ndarray, "L S A"], episodes: int
 ) -> Float[np.ndarray, "T L S A"]:
     adversary = case.player
     task = Task(mdp, adversary, episodes=episodes)
@@ -240,20 +253,28 @@ def _adversarys_rewards(
 
 
 def _check_policy(mdp: MDP, policy: Float[np.ndarray, "L S A"], when: str) -> None:
-    for k, state, action in np.argwhere(~np.asarray(mdp.available) & (policy != 0))[:1]:
+    if (bad := ~np.asarray(mdp.available) & (policy != 0)).any():
+        k, state, action = np.argwhere(bad)[0]
         raise ContractError(
             f"{when}, its policy is {policy[k, state, action]:g} at layer {k}, state {state}, "
             f"action {action}, which does not exist. It must be exactly 0 there"
         )
     valid = (np.abs(policy.sum(axis=-1) - 1) <= POLICY_TOLERANCE) & (policy >= 0).all(axis=-1)
-    for k, state in np.argwhere(mdp.available.any(axis=-1) & ~valid)[:1]:
+    if (bad := mdp.available.any(axis=-1) & ~valid).any():
+        k, state = np.argwhere(bad)[0]
         raise ContractError(
             f"{when}, its policy at layer {k}, state {state} is {policy[k, state]}, which is no "
             "distribution"
         )
 
 
-def _compare(mdp: MDP, case: _Case, policies: list[Any], table: np.ndarray, bounds: Any) -> None:
+def _compare(
+    mdp: MDP,
+    case: _Case[Player],
+    policies: list[Float[np.ndarray, "L S A"]],
+    table: Float[np.ndarray, "T L S A"],
+    bounds: tuple[float, float] | Float[EitherArray, " 2"],
+) -> None:
     """Check the reported reward and regret against those of the run by hand."""
     earned = np.cumsum([float(evaluate(mdp, *x).value) for x in zip(policies, table, strict=True)])
     best = np.array([float(plan(mdp, total).value) for total in table.cumsum(axis=0)])
@@ -262,7 +283,8 @@ def _compare(mdp: MDP, case: _Case, policies: list[Any], table: np.ndarray, boun
     slack = steps * (REWARD_TOLERANCE * np.ptp(bounds) + rounding)
     for name, by_hand in {"reward": earned, "regret": best - earned}.items():
         reported = case.reported[name].values
-        for t in np.flatnonzero(~(np.abs(reported - by_hand) <= slack))[:1]:
+        if (bad := ~(np.abs(reported - by_hand) <= slack)).any():
+            t = bad.argmax()
             raise ContractError(
                 f"after episode {t + 1} of {case.label}, simulate reports the {name} "
                 f"{reported[t]:g}, but stepping by hand gives {by_hand[t]:g}. Each method must "
@@ -280,5 +302,5 @@ def _path(mdp: MDP, policy: Float[ArrayLike, "L S A"], keys: Keys, episode: int)
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _call(method: str, player: Any, *arguments: Any) -> Any:
+def _call(method: str, player: Learner | Adversary, *arguments: PyTree) -> PyTree:
     return getattr(player, method)(*arguments)

@@ -12,19 +12,20 @@ from jax.core import Tracer
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxssp.core.inputs import plain_array
+from jaxssp.core.types import PyTree
 
 LARGEST_COUNT = 2**31 - 1
 
 
-def is_traced(*trees: Any) -> bool:
+def is_traced(*trees: PyTree) -> bool:
     return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(trees))
 
 
-def is_key(array: Any) -> bool:
+def is_key(array: np.ndarray | Array | jax.ShapeDtypeStruct) -> bool:
     return jnp.issubdtype(array.dtype, jax.dtypes.prng_key)
 
 
-def default_float() -> np.dtype[Any]:
+def default_float() -> np.dtype[np.floating]:
     """float32, or float64 once the user has enabled it."""
     return np.dtype(jax.dtypes.canonicalize_dtype(float))
 
@@ -42,7 +43,7 @@ def check_same_kind(rule: str, expected: object, found: object) -> None:
         raise TypeError(f"{rule}, which is {old}, not {new}")
 
 
-def float_array(name: str, value: Any, shape: Sequence[int], axes: str) -> Float[Array, "..."]:
+def float_array(name: str, value: object, shape: Sequence[int], axes: str) -> Float[Array, "..."]:
     """`value` in the default float, provided that it has this shape."""
     array = plain_array(value)
     check_shape(name, array.shape, shape, axes)
@@ -74,7 +75,12 @@ def check_reward_shape(name: str, shape: Sequence[int], expected: Sequence[int])
 
 
 def check_number(
-    name: str, value: Any, *, positive: bool = False, most: float = np.inf, optional: bool = False
+    name: str,
+    value: object,
+    *,
+    positive: bool = False,
+    most: float = np.inf,
+    optional: bool = False,
 ) -> None:
     """Refuse anything but one finite number from 0 to `most`. A traced one passes."""
     if value is None and optional:
@@ -108,13 +114,13 @@ def whole_setting(owner: object, field: str, *, least: int = 1) -> None:
         vars(owner)[field] = whole_number(f"{type(owner).__name__}'s {field}", value, least=least)
 
 
-def check_choice(name: str, value: Any, choices: Sequence[str]) -> None:
+def check_choice(name: str, value: object, choices: Sequence[str]) -> None:
     """Refuse anything but one of these strings."""
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}")
 
 
-def suggestion(name: Any, known: Iterable[str]) -> str:
+def suggestion(name: object, known: Iterable[str]) -> str:
     """The end of a message about an unknown name: the nearest right one, or else all of them."""
     by_case = {choice.lower(): choice for choice in known}
     for nearest in difflib.get_close_matches(str(name).lower(), by_case, n=1):

@@ -1,7 +1,5 @@
 """Users' arrays, without what NumPy or JAX would silently drop or wrap."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,7 +8,7 @@ from jax.core import Tracer
 _NUMBERS = frozenset({bool, int, float})
 
 
-def plain_array(value: Any) -> np.ndarray | jax.Array:
+def plain_array(value: object) -> np.ndarray | jax.Array:
     """`value` as an array that keeps its numbers on the way into JAX.
 
     Masked entries and pandas' NA become NaN, at any depth of lists. 64-bit integers become float64,

@@ -3,13 +3,16 @@
 import inspect
 import json
 import textwrap
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+
+import numpy as np
+from jaxtyping import Float
 
 import jaxssp as js
 from jaxssp.core.checks import suggestion
+from jaxssp.core.types import Json
 
-Catalogue = dict[str, Callable[..., Any]]
+Catalogue = dict[str, Callable[..., object]]
 
 
 def learners() -> Catalogue:
@@ -36,8 +39,8 @@ KINDS = {"learners": learners, "problems": problems, "adversaries": adversaries}
 
 
 def from_gymnasium(
-    env: str, *, horizon: int | None = None, options: dict[str, Any] | None = None
-) -> Any:
+    env: str, *, horizon: int | None = None, options: dict[str, Json] | None = None
+) -> tuple[js.MDP, Float[np.ndarray, "L S A"]]:
     """A toy-text environment of Gymnasium's, by its id, made with these `options`."""
     try:
         import gymnasium
@@ -49,7 +52,7 @@ def from_gymnasium(
     return js.from_gymnasium(gymnasium.make(env, **(options or {})), horizon=horizon)
 
 
-def settings_of(maker: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+def settings_of(maker: Callable[..., object]) -> dict[str, inspect.Parameter]:
     settings = inspect.signature(maker).parameters.values()
     return {s.name: s for s in settings if s.kind not in (s.VAR_POSITIONAL, s.VAR_KEYWORD)}
 
@@ -68,20 +71,20 @@ def listing(kind: str) -> str:
     return "\n".join(lines)
 
 
-def _as_written(default: Any) -> str:
+def _as_written(default: object) -> str:
     if default is None:
         return "none"
     return json.dumps(default) if is_plain(default) else "..."
 
 
-def is_plain(value: Any) -> bool:
+def is_plain(value: object) -> bool:
     """Whether TOML can hold this default."""
     if isinstance(value, tuple | list):
         return all(map(is_plain, value))
     return isinstance(value, str | int | float)
 
 
-def _subclasses(members: dict[str, Any], base: type) -> Catalogue:
+def _subclasses(members: Mapping[str, object], base: type) -> Catalogue:
     return {
         name: member
         for name, member in members.items()

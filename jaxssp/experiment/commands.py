@@ -6,7 +6,6 @@ import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import click
 import jax
@@ -15,6 +14,7 @@ import xarray as xr
 
 import jaxssp as js
 from jaxssp.core.files import replacing
+from jaxssp.core.types import Json
 from jaxssp.experiment import report
 from jaxssp.experiment.figures import figures
 from jaxssp.experiment.folder import OutputFolder
@@ -26,7 +26,11 @@ from jaxssp.runner.hosts import failing_together
 
 
 def run(
-    path: Path | None, changes: dict[str, Any], out: Path | None, overwrite: bool, progress: Any
+    path: Path | None,
+    changes: dict[str, object],
+    out: Path | None,
+    overwrite: bool,
+    progress: bool | None,
 ) -> None:
     path, team = path or BUILT_IN, Team.here()
     with contextlib.ExitStack() as stack:
@@ -66,7 +70,7 @@ def merge(paths: Sequence[Path], out: Path | None, overwrite: bool) -> None:
 def _write(
     results: xr.Dataset,
     folder: OutputFolder,
-    resolved: dict[str, Any] | None = None,
+    resolved: dict[str, Json] | None = None,
     mdp: js.MDP | None = None,
 ) -> None:
     """The results go first, since all else can be made again from them."""
@@ -97,7 +101,7 @@ def _show(text: str) -> None:
     click.echo(text.encode(encoding, "backslashreplace").decode(encoding))
 
 
-def _resolved_text(resolved: dict[str, Any], results: xr.Dataset) -> str:
+def _resolved_text(resolved: dict[str, Json], results: xr.Dataset) -> str:
     """Tuned defaults are comments, so that a run with other episodes tunes them again."""
     notes = [
         f"Run by jaxssp {results.attrs['jaxssp_version']} with JAX {results.attrs['jax_version']} "

@@ -12,7 +12,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import FrameType
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import click
 
@@ -71,7 +71,7 @@ def prompt_interrupt() -> Iterator[None]:
             _leave(received)
         raise KeyboardInterrupt
 
-    def swallowed(report: Any) -> None:
+    def swallowed(report: "sys.UnraisableHookArgs") -> None:
         # Python drops an exception in a callback of the garbage collector, and JAX has one.
         if report.exc_type is KeyboardInterrupt:
             threading.Timer(0.05, _thread.interrupt_main).start()

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import xarray as xr
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from jaxssp import plot
@@ -36,7 +36,7 @@ def figures(results: xr.Dataset, mdp: MDP | None) -> Iterator[tuple[str, Figure]
         yield "policies.png", _policies(best, mdp)
 
 
-def _panels(count: int, columns: int = 3) -> tuple[Figure, list[Any]]:
+def _panels(count: int, columns: int = 3) -> tuple[Figure, list[Axes]]:
     columns = min(count, columns)
     rows = math.ceil(count / columns)
     size = (7.0, 4.4) if count == 1 else (5.5 * columns, 3.8 * rows)

@@ -3,10 +3,11 @@
 import contextlib
 import datetime
 import importlib
+import inspect
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ import numpy as np
 
 import jaxssp as js
 from jaxssp.core.checks import suggestion
+from jaxssp.core.types import Json
 from jaxssp.experiment import catalogue
 from jaxssp.experiment.catalogue import Catalogue
 
@@ -25,18 +27,19 @@ OPTIONS = (
 
 
 class Part(NamedTuple):
+    # A problem, a learner or an adversary: whichever the catalogue holds.
     made: Any
     # The table, with its name and defaults spelt out.
-    table: dict[str, Any]
+    table: dict[str, object]
 
 
 class Context(NamedTuple):
     """What a table can draw on."""
 
     folder: Path
-    mdp: Any = None
+    mdp: js.MDP | None = None
     # What came with the problem: a table of rewards, or an adversary.
-    rewards: Any = None
+    rewards: np.ndarray | js.Adversary | None = None
 
 
 @contextlib.contextmanager
@@ -51,7 +54,7 @@ def at(place: str) -> Iterator[None]:
         raise ValueError(f"{place}: {reason}") from error
 
 
-def check_keys(table: dict[str, Any], known: Iterable[str], what: str = "key") -> None:
+def check_keys(table: Mapping[str, object], known: Iterable[str], what: str = "key") -> None:
     known = list(known)
     for key in table:
         if key not in known:
@@ -59,7 +62,7 @@ def check_keys(table: dict[str, Any], known: Iterable[str], what: str = "key") -
 
 
 def build(
-    table: Any,
+    table: object,
     known: Catalogue,
     context: Context,
     *,
@@ -101,10 +104,10 @@ def build(
         for key, setting in settings.items()
         if key in given or catalogue.is_plain(setting.default)
     }
-    return Part(maker(**arguments), {"name": name} | spelt_out)
+    return Part(maker(**arguments), {"name": name, **spelt_out})
 
 
-def _check_settings(given: dict[str, Any], settings: dict[str, Any]) -> None:
+def _check_settings(given: Mapping[str, object], settings: Mapping[str, inspect.Parameter]) -> None:
     for key in given:
         if key not in settings and key in OPTIONS:
             raise ValueError(f"there is no setting {key!r}: move it above the first [table]")
@@ -123,7 +126,7 @@ def _known_name(name: str, known: Catalogue) -> str:
     raise ValueError(f"there is nothing called {name!r}; {suggestion(name, known)}")
 
 
-def _users_class(name: str, base: type, folder: Path) -> Callable[..., Any]:
+def _users_class(name: str, base: type, folder: Path) -> Callable[..., object]:
     """The one place where a file names code."""
     module_name, _, class_name = name.partition(":")
     words = [*module_name.split("."), class_name]
@@ -150,7 +153,7 @@ def _users_class(name: str, base: type, folder: Path) -> Callable[..., Any]:
     raise ValueError(f"{source} has no class {class_name!r}; {suggestion(class_name, fitting)}")
 
 
-def _argument(key: str, value: Any, setting: Any, context: Context) -> Any:
+def _argument(key: str, value: object, setting: inspect.Parameter, context: Context) -> object:
     """A value as the code takes it: files are read, and lists of numbers become arrays."""
     with at(key):
         if isinstance(value, dict) and value.keys() & {"file", "column"}:
@@ -164,7 +167,9 @@ def _argument(key: str, value: Any, setting: Any, context: Context) -> Any:
         return value
 
 
-def _sequence(values: list[Any], setting: Any, context: Context) -> Any:
+def _sequence(
+    values: list[object], setting: inspect.Parameter, context: Context
+) -> Sequence[object] | np.ndarray:
     if any(isinstance(value, dict) for value in values):
         return [_argument("an entry", value, setting, context) for value in values]
     if "tuple" not in str(setting.annotation).lower() or any(isinstance(v, list) for v in values):
@@ -174,13 +179,13 @@ def _sequence(values: list[Any], setting: Any, context: Context) -> Any:
     return tuple(values)
 
 
-def path_in(folder: Path, path: Any) -> Path:
+def path_in(folder: Path, path: object) -> Path:
     if not isinstance(path, str) or not path:
         raise ValueError(f"a path must be text in quotes, not {path!r}")
     return folder / os.path.expanduser(path)
 
 
-def _file_contents(table: dict[str, Any], context: Context) -> Any:
+def _file_contents(table: dict[str, Json], context: Context) -> np.ndarray:
     """An array from a .npy file, a column of a CSV file, or a CSV file of rewards by label."""
     series, rewards = (list(catalogue.settings_of(f)) for f in (js.read_series, js.read_rewards))
     check_keys(table, ["file", *series[1:], *rewards[2:]])

@@ -4,10 +4,10 @@ import dataclasses
 import re
 import tomllib
 from pathlib import Path
-from typing import Any
 
 import jaxssp as js
 from jaxssp.core.checks import check_choice, default_float
+from jaxssp.core.types import Json
 from jaxssp.experiment import catalogue, parts
 from jaxssp.experiment.parts import OPTIONS, Context, Part, at
 from jaxssp.experiment.seeds import parse_seeds
@@ -25,12 +25,12 @@ class Experiment:
     learners: dict[str, js.Learner]
     adversary: js.Adversary
     # The keyword arguments of `simulate`.
-    options: dict[str, Any]
+    options: dict[str, Json]
     # The file with the command line's changes and every default, which runs from any folder.
-    resolved: dict[str, Any]
+    resolved: dict[str, Json]
 
 
-def read_document(path: Path, changes: dict[str, Any]) -> dict[str, Any]:
+def read_document(path: Path, changes: dict[str, object]) -> dict[str, Json]:
     """The file's contents with defaults and `changes`, and its top level checked."""
     with at(str(path)):
         document = _parsed(path)
@@ -52,7 +52,7 @@ def read_document(path: Path, changes: dict[str, Any]) -> dict[str, Any]:
     return document
 
 
-def _parsed(path: Path) -> dict[str, Any]:
+def _parsed(path: Path) -> dict[str, Json]:
     with path.open("rb") as file:
         contents = file.read(MOST_BYTES + 1)
     if len(contents) > MOST_BYTES:
@@ -75,7 +75,7 @@ def _parsed(path: Path) -> dict[str, Any]:
         raise ValueError(f"this is not valid TOML: {error}{shown}{hint}") from None
 
 
-def build_experiment(document: dict[str, Any]) -> Experiment:
+def build_experiment(document: dict[str, Json]) -> Experiment:
     """Read the data and import the classes that a document names."""
     folder = Path(document["folder"])
     with at("[problem]"):
@@ -104,7 +104,7 @@ def build_experiment(document: dict[str, Any]) -> Experiment:
     return Experiment(mdp, made, adversary.made, options, resolved)
 
 
-def _adversary(table: Any, context: Context) -> Part:
+def _adversary(table: object, context: Context) -> Part:
     if isinstance(context.rewards, js.Adversary):
         if table is None:
             return Part(context.rewards, {})
@@ -118,7 +118,7 @@ def _adversary(table: Any, context: Context) -> Part:
     return parts.build("Fixed" if table is None else table, known, context, base=js.Adversary)
 
 
-def _learners(tables: Any, context: Context) -> dict[str, Part]:
+def _learners(tables: object, context: Context) -> dict[str, Part]:
     if isinstance(tables, list) and all(isinstance(name, str) for name in tables):
         if len(set(tables)) < len(tables):
             raise ValueError("learners: a name is given twice")
@@ -134,7 +134,7 @@ def _learners(tables: Any, context: Context) -> dict[str, Part]:
     return learners
 
 
-def _flattened(table: Any, prefix: str = "") -> dict[str, Any]:
+def _flattened(table: object, prefix: str = "") -> dict[str, object]:
     """TOML reads `adversary.every = [...]` as a table in a table; `simulate` wants one key."""
     if not isinstance(table, dict):
         raise ValueError(f"sweep must be a table of lists, such as eta = [0.1, 1], not {table!r}")

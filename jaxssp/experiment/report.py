@@ -2,7 +2,6 @@
 
 import math
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 import xarray as xr
@@ -54,7 +53,7 @@ def write_csv(summary: pd.DataFrame, path: Path) -> None:
     table.map(_inert).rename(columns=_inert).to_csv(path, index=False)
 
 
-def _inert(cell: Any) -> Any:
+def _inert(cell: object) -> object:
     """A spreadsheet would run text with one of these starts, but not after an apostrophe."""
     is_formula = isinstance(cell, str) and cell.lstrip(" ").startswith(tuple("=+-@\t\r"))
     return f"'{cell}" if is_formula else cell

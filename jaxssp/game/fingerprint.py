@@ -7,7 +7,7 @@ helpers that it reads. So compiled programs and experiments are told apart by th
 import contextlib
 import uuid
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -30,7 +30,7 @@ from jaxssp.solvers.paths import Path
 ATTRIBUTES = ("feedback", "adaptive", "knows_transitions")
 
 # `call(name, *arguments)` traces a player's method, and returns the shapes of its results.
-Call = Callable[..., Any]
+Call = Callable[..., PyTree]
 
 _traces = jax.make_user_context(default_value=None)
 

@@ -13,18 +13,18 @@ from jaxssp.game.reward_range import check_resolution, checked_bounds
 from jaxssp.model.mdp import MDP
 
 
-def check_learner(learner: Any, name: str = "learner") -> None:
+def check_learner(learner: Learner, name: str = "learner") -> None:
     _check_instance(name, learner, Learner)
     check_choice(f"{type(learner).__name__}'s feedback", learner.feedback, FEEDBACK_KINDS)
 
 
-def check_adversary(adversary: Any) -> None:
+def check_adversary(adversary: object) -> None:
     if hasattr(adversary, "shape"):
         raise TypeError("adversary is an array: wrap it in jaxssp.adversaries.Fixed or Replay")
     _check_instance("adversary", adversary, Adversary)
 
 
-def episode_count(adversary: Adversary, episodes: Any) -> int:
+def episode_count(adversary: Adversary, episodes: object) -> int:
     name, length = type(adversary).__name__, adversary.length
     if episodes is None and length is None:
         raise ValueError(f"give episodes: {name} has no length of its own")
@@ -46,7 +46,7 @@ def reward_bounds(mdp: MDP, adversary: Adversary) -> Float[Any, " 2"]:
     return xp.where(mdp.added.any(), widened, xp.stack([xp.asarray(low), xp.asarray(high)]))
 
 
-def _check_instance(name: str, value: Any, base: type) -> None:
+def _check_instance(name: str, value: object, base: type) -> None:
     if isinstance(value, type) and issubclass(value, base):
         raise TypeError(f"{name} is the class {value.__name__}: write {value.__name__}(...)")
     if not isinstance(value, base):

@@ -7,9 +7,10 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import ArrayLike, Bool, Float
 
 from jaxssp.core.checks import default_float, is_traced
+from jaxssp.core.types import EitherArray
 from jaxssp.model.mdp import MDP
 
 # A range of rewards must hold at least this many floats.
@@ -23,7 +24,7 @@ def earning_pairs(mdp: MDP) -> Bool[Any, "L S A"]:
     return (mdp.available & ~mdp.added[..., None]).reshape(-1, *mdp.shape).any(axis=0)
 
 
-def checked_bounds(owner: str, bounds: Any) -> Any:
+def checked_bounds(owner: str, bounds: tuple[float, float]) -> tuple[float, float]:
     if is_traced(bounds):
         low, high = bounds
         return low, high
@@ -37,7 +38,7 @@ def checked_bounds(owner: str, bounds: Any) -> Any:
     return float(pair[0]), float(pair[1])
 
 
-def check_resolution(what: str, low: Any, high: Any) -> None:
+def check_resolution(what: str, low: float | EitherArray, high: float | EitherArray) -> None:
     """Refuse a range so narrow for its size that rounding would wipe out the differences in it."""
     precision = np.finfo(default_float())
     if high - low < FEWEST_LEVELS * precision.eps * max(-low, high):
@@ -47,7 +48,9 @@ def check_resolution(what: str, low: Any, high: Any) -> None:
         )
 
 
-def default_bounds(table: Any, mask: Any) -> Any:
+def default_bounds(
+    table: Float[ArrayLike, "..."], mask: Bool[EitherArray, "..."]
+) -> tuple[Float[Any, ""], Float[Any, ""]]:
     """(0, 1) or else (-1, 0) if the values fit; otherwise their range, of width 1 if constant.
 
     A tighter range would tell the learner how far apart the rewards are. Values that are not finite

@@ -1,16 +1,19 @@
 """The layered MDP."""
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from types import ModuleType
+from typing import TYPE_CHECKING, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Shaped
+from scipy import sparse
 
 from jaxssp.core.checks import check_shape, default_float, is_traced, whole_number
 from jaxssp.core.inputs import plain_array
 from jaxssp.core.settings import Settings, evolve, static
+from jaxssp.core.types import EitherArray, PyTree
 from jaxssp.model import tables
 from jaxssp.model.labels import Labels, as_labels
 from jaxssp.model.tables import Table
@@ -64,7 +67,7 @@ class MDP(Settings):
     @classmethod
     def unroll(
         cls,
-        transitions: Any,
+        transitions: ArrayLike | Sequence[ArrayLike | sparse.sparray | sparse.spmatrix],
         *,
         layout: str,
         horizon: int,
@@ -158,7 +161,7 @@ class MDP(Settings):
         labels = self._readable_labels()
         return np.where(self.available, labels.names_at(labels.actions), "")
 
-    def with_labels(self, states: Iterable[Any], actions: Iterable[Any]) -> "MDP":
+    def with_labels(self, states: Iterable[object], actions: Iterable[object]) -> "MDP":
         """The same MDP with labels for its state indices and its actions, in every layer.
 
         Added states need none.
@@ -181,6 +184,7 @@ class MDP(Settings):
         return evolve(self, labels=labels.with_moves_of(self._own_labels()))
 
     def without_labels(self) -> "MDP":
+        """The same MDP, with its states and actions known by their indices alone."""
         return evolve(self, labels=None)
 
     def to_frame(self, **columns: ArrayLike) -> "pd.DataFrame":
@@ -257,7 +261,9 @@ class MDP(Settings):
         """With the transitions of `depth` layers spelt out, and `slots` entries in each row."""
         xp = _namespace(self)
 
-        def widen(rows: Any, last: Any) -> Any:
+        def widen(
+            rows: Shaped[EitherArray, "#L S A K"], last: Shaped[EitherArray, "S A K"]
+        ) -> Shaped[EitherArray, "L S A slots"]:
             if len(rows) < depth:
                 rows = xp.broadcast_to(rows, (depth - 1, *rows.shape[1:]))
                 rows = xp.concatenate([rows, last[None].astype(rows.dtype)])
@@ -278,7 +284,7 @@ class MDP(Settings):
         tables.check_size("the dense transitions", shape)
         place = (*np.indices(self.successors.shape, sparse=True)[:3], self.successors)
 
-        def spread(slots: Any) -> Any:
+        def spread(slots: Shaped[EitherArray, "#L S A K"]) -> Shaped[EitherArray, "#L S A S"]:
             if is_traced(self):
                 entries = jnp.zeros(shape, slots.dtype).at[place]
                 return entries.max(slots) if slots.dtype == bool else entries.add(slots)
@@ -290,20 +296,20 @@ class MDP(Settings):
         return evolve(self, probabilities=probabilities, support=support, successors=None)
 
 
-def check_single(mdp: Any, name: str = "mdp") -> None:
+def check_single(mdp: object, name: str = "mdp") -> None:
     check_mdp(mdp, name)
-    if mdp.stack_size is not None:
+    if isinstance(mdp, MDP) and mdp.stack_size is not None:
         raise ValueError(f"{name} is a stack of {mdp.stack_size} MDPs: map over it with jax.vmap")
 
 
-def check_mdp(mdp: Any, name: str = "mdp") -> None:
+def check_mdp(mdp: object, name: str = "mdp") -> None:
     if not isinstance(mdp, MDP):
         pair = isinstance(mdp, tuple) and len(mdp) == 2 and isinstance(mdp[0], MDP)
         hint = ": unpack the pair that the problem or reader returned" if pair else ""
         raise TypeError(f"{name} must be a jaxssp.MDP, not {type(mdp).__name__}{hint}")
 
 
-def _namespace(*trees: Any) -> Any:
+def _namespace(*trees: PyTree) -> ModuleType:
     """NumPy, which keeps float64, unless something is traced."""
     return jnp if is_traced(trees) else np
 

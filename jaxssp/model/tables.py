@@ -5,7 +5,7 @@ A table is one layer's transitions as a sparse matrix: row `state * A + action`,
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -23,7 +23,7 @@ MOST_ENTRIES = 2**29
 
 
 class Table(NamedTuple):
-    rows: Any  # a scipy.sparse.csr_array
+    rows: sparse.csr_array
     available: Bool[np.ndarray, "S A"]
 
 
@@ -32,7 +32,7 @@ class Packed(NamedTuple):
     successors: Int[np.ndarray, "L S A K"] | None
 
 
-def host_array(name: str, value: Any) -> Float[np.ndarray, "..."]:
+def host_array(name: str, value: object) -> Float[np.ndarray, "..."]:
     if is_traced(value):
         raise TypeError(
             f"{name} is traced, but constructors check values on the host. Build the MDP outside "
@@ -48,7 +48,7 @@ def host_array(name: str, value: Any) -> Float[np.ndarray, "..."]:
         raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
 
 
-def dense_table(name: str, transitions: Any, available: Any, place: str) -> Table:
+def dense_table(name: str, transitions: object, available: object, place: str) -> Table:
     """The table of an array `[S, A, S']`."""
     array = host_array(name, transitions)
     if array.ndim != 3 or 0 in array.shape:
@@ -59,7 +59,7 @@ def dense_table(name: str, transitions: Any, available: Any, place: str) -> Tabl
     return checked_table(array.reshape(-1, following), (states, actions), available, place)
 
 
-def looping_table(transitions: Any, layout: str, available: Any) -> Table:
+def looping_table(transitions: object, layout: str, available: object) -> Table:
     """The table of an array `[S, A, S]` or `[A, S, S]`, or of a list of its sparse slices."""
     check_choice("layout", layout, ("state-first", "action-first"))
     if isinstance(transitions, np.ndarray) and transitions.dtype == object:
@@ -85,10 +85,10 @@ def looping_table(transitions: Any, layout: str, available: Any) -> Table:
 
 
 def listed_table(
-    successors: Int[Any, "#S #A #K"],
-    probabilities: Float[Any, "#S #A #K"],
+    successors: Int[np.ndarray, "#S #A #K"],
+    probabilities: Float[np.ndarray, "#S #A #K"] | list[float],
     following: int,
-    available: Any = None,
+    available: object = None,
     place: str = "every layer",
 ) -> Table:
     """The table of successor lists over `following` next states. Repeated successors add up."""
@@ -99,14 +99,16 @@ def listed_table(
     return checked_table(rows, (states, actions), available, place)
 
 
-def checked_table(rows: Any, shape: tuple[int, ...], available: Any, place: str) -> Table:
+def checked_table(
+    rows: np.ndarray | sparse.sparray, shape: tuple[int, ...], available: object, place: str
+) -> Table:
     """Drop the unavailable rows, refuse those that are no distributions, and renormalise."""
     mask = np.ones(shape, bool) if available is None else _mask(available, shape, place)
     entries = sparse.coo_array(rows, dtype=np.float64)
     kept = mask.ravel()[entries.row] & (entries.data != 0)
     row, column, data = entries.row[kept], entries.col[kept], entries.data[kept]
 
-    def pair(index: Any) -> str:
+    def pair(index: int | np.integer) -> str:
         return f"{place}, state {index // shape[1]}, action {index % shape[1]}"
 
     if (bad := ~(np.isfinite(data) & (data > 0))).any():
@@ -121,12 +123,14 @@ def checked_table(rows: Any, shape: tuple[int, ...], available: Any, place: str)
     return Table(sparse.csr_array((data / sums[row], (row, column)), shape=entries.shape), mask)
 
 
-def row_tolerance(entries: Any) -> Any:
+def row_tolerance(
+    entries: Int[np.ndarray, "*rows"] | int | np.integer,
+) -> Float[np.ndarray, "*rows"]:
     """How far from 1 the sum of so many rounded probabilities may be."""
     return np.minimum(ROUNDING_PER_ENTRY * entries, ROUNDING_PER_ROW)
 
 
-def _mask(available: Any, shape: tuple[int, ...], place: str) -> Bool[np.ndarray, "S A"]:
+def _mask(available: object, shape: tuple[int, ...], place: str) -> Bool[np.ndarray, "S A"]:
     mask = host_array(f"available ({place})", available)
     check_shape(f"available ({place})", mask.shape, shape, "states, actions")
     if not np.isin(mask, (0, 1)).all():
@@ -134,7 +138,7 @@ def _mask(available: Any, shape: tuple[int, ...], place: str) -> Bool[np.ndarray
     return mask.astype(bool)
 
 
-def start_distribution(start: Any, states: int) -> Float[np.ndarray, " S"]:
+def start_distribution(start: object, states: int) -> Float[np.ndarray, " S"]:
     if start is None and states > 1:
         raise ValueError(f"layer 0 has {states} states, so give start: an index or a distribution")
     weights = host_array("start", 0 if start is None else start)
@@ -175,7 +179,8 @@ def check_layers(tables: Sequence[Table], start: Float[np.ndarray, " S"]) -> Non
             state = is_stuck.argmax()
             raise ValueError(f"layer {k}, state {state} can be reached but has no available action")
         taken = reached.repeat(available.shape[1]).repeat(np.diff(rows.indptr))
-        reached = np.bincount(rows.indices[taken], minlength=rows.shape[1]) > 0
+        following = rows.shape[1]  # pyright: ignore[reportOptionalSubscript]
+        reached = np.bincount(rows.indices[taken], minlength=following) > 0
 
 
 def terminal_table(available: Bool[np.ndarray, "S A"]) -> Table:

@@ -2,11 +2,12 @@
 
 import textwrap
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING
 
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
+from matplotlib.typing import ColorType
 
 from jaxssp.core.checks import check_choice, suggestion
 from jaxssp.plot import style
@@ -18,6 +19,9 @@ from jaxssp.results.summary import (
     swept_settings,
 )
 
+if TYPE_CHECKING:
+    from jaxssp.parts.bounds import Bound
+
 LEVELS = {"seeds": 0.9, "interval": 0.95}
 
 
@@ -28,7 +32,7 @@ def regret(
     log: bool = False,
     band: str = "seeds",
     level: float | None = None,
-    bounds: Mapping[str, Any] | None = None,
+    bounds: Mapping[str, "Bound"] | None = None,
 ) -> Axes:
     """The mean regret over seeds, with a line for each learner and point of a sweep.
 
@@ -94,7 +98,7 @@ def _caption(seeds: int, band: str, level: float) -> str:
 
 
 def _draw_bound(
-    ax: Axes, name: str, bound: Any, span: tuple[int, int], colour: Any
+    ax: Axes, name: str, bound: "Bound", span: tuple[int, int], colour: ColorType
 ) -> tuple[Line2D, str]:
     """A bound speaks of the last episode alone: a mark there, and a level to guide the eye."""
     if not hasattr(bound, "holds"):

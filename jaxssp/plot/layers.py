@@ -1,15 +1,15 @@
 """A policy or an occupancy, as a cell for each state of each layer."""
 
-from typing import Any
-
 import matplotlib
 import numpy as np
 from jaxtyping import ArrayLike, Float, Shaped
 from matplotlib import patheffects
 from matplotlib.axes import Axes
-from matplotlib.colors import ListedColormap
+from matplotlib.colors import Colormap, ListedColormap
+from matplotlib.image import AxesImage
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
+from matplotlib.typing import ColorType
 
 from jaxssp.core.checks import check_shape
 from jaxssp.model.mdp import MDP, check_single
@@ -28,7 +28,8 @@ def policy(mdp: MDP, policy: Float[ArrayLike, "L S A"], *, ax: Axes | None = Non
     chances = _probabilities("policy", policy, mdp)
     depth, states, actions = mdp.shape
     real, added = np.any(mdp.available, axis=-1), np.asarray(mdp.added)
-    for k, state in np.argwhere(real & (np.abs(chances.sum(axis=-1) - 1) > 1e-3))[:1]:
+    if (bad := real & (np.abs(chances.sum(axis=-1) - 1) > 1e-3)).any():
+        k, state = np.argwhere(bad)[0]
         raise ValueError(
             f"the policy at layer {k}, state {state} sums to {chances[k, state].sum():g}, not 1: "
             "jaxssp.policy_of turns an occupancy into a policy"
@@ -60,7 +61,8 @@ def policy(mdp: MDP, policy: Float[ArrayLike, "L S A"], *, ax: Axes | None = Non
 def occupancy(mdp: MDP, occupancy: Float[ArrayLike, "L S A"], *, ax: Axes | None = None) -> Axes:
     """The probability of visiting each state."""
     visits = _probabilities("occupancy", occupancy, mdp).sum(axis=-1)
-    for k in np.flatnonzero(visits.sum(axis=-1) > 1 + 1e-2)[:1]:
+    if (bad := visits.sum(axis=-1) > 1 + 1e-2).any():
+        k = bad.argmax()
         raise ValueError(
             f"layer {k} of the occupancy sums to {visits[k].sum():g}, not 1: jaxssp.occupancy "
             "turns a policy into an occupancy"
@@ -73,12 +75,15 @@ def occupancy(mdp: MDP, occupancy: Float[ArrayLike, "L S A"], *, ax: Axes | None
     return ax
 
 
-def _probabilities(name: str, table: Any, mdp: MDP) -> Float[np.ndarray, "L S A"]:
+def _probabilities(
+    name: str, table: Float[ArrayLike, "L S A"], mdp: MDP
+) -> Float[np.ndarray, "L S A"]:
     check_single(mdp)
     table = np.asarray(table, float)
     check_shape(name, table.shape, mdp.shape, "L, S, A")
     table = np.where(mdp.available, table, 0.0)
-    for k, state, action in np.argwhere(~(table >= 0))[:1]:
+    if (bad := ~(table >= 0)).any():
+        k, state, action = np.argwhere(bad)[0]
         raise ValueError(
             f"the {name} at layer {k}, state {state}, action {action} is "
             f"{table[k, state, action]:g}, which is no probability"
@@ -86,19 +91,32 @@ def _probabilities(name: str, table: Any, mdp: MDP) -> Float[np.ndarray, "L S A"
     return table
 
 
-def _action_colours(actions: int) -> list[Any]:
+def _action_colours(actions: int) -> list[ColorType]:
     if actions <= len(style.COLOURS):
         return list(style.COLOURS[:actions])
     return list(matplotlib.colormaps["viridis"](np.linspace(0, 1, actions)))
 
 
-def _draw_cells(ax: Axes, mdp: MDP, pixels: Any, **colouring: Any) -> Any:
+def _draw_cells(
+    ax: Axes,
+    mdp: MDP,
+    pixels: Shaped[np.ndarray, "S columns"],
+    cmap: Colormap | str,
+    clim: tuple[float, float],
+) -> AxesImage:
     depth, states, _ = mdp.shape
     extent = (-0.5, depth - 0.5, states - 0.5, -0.5)
     is_small = max(depth, states) <= MOST_OUTLINED
     # Blend colours, not the numbers of actions, where cells are smaller than pixels.
-    colouring |= {"interpolation": "nearest" if is_small else "auto", "interpolation_stage": "rgba"}
-    image = ax.imshow(pixels, extent=extent, aspect="auto", **colouring)
+    image = ax.imshow(
+        pixels,
+        extent=extent,
+        aspect="auto",
+        cmap=cmap,
+        clim=clim,
+        interpolation="nearest" if is_small else "auto",
+        interpolation_stage="rgba",
+    )
     if is_small:
         ax.vlines(
             np.arange(1, depth) - 0.5, -0.5, states - 0.5, "white", linewidth=min(40 / depth, 4)

@@ -1,7 +1,5 @@
 """Final regret against the settings of a sweep."""
 
-from typing import Any
-
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
@@ -105,7 +103,7 @@ def heatmap(
     return ax
 
 
-def _chosen(results: xr.Dataset, **given: Any) -> list[str]:
+def _chosen(results: xr.Dataset, **given: str | None) -> list[str]:
     """The swept settings to show: those given, and the rest if there is no choice."""
     settings = swept_settings(results)
     named = [name for name in given.values() if name is not None]

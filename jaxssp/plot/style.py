@@ -1,12 +1,18 @@
 """What the plots share: colours, axes, and text that shows as it was typed."""
 
 import itertools
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 import xarray as xr
+from jaxtyping import Shaped
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+
+# Keyword arguments for Matplotlib, each of a type of its own.
+Look: TypeAlias = dict[str, Any]
 
 # Okabe and Ito's colours, which people with colour blindness tell apart. Yellow is faint, so last.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#F0E442")
@@ -16,7 +22,7 @@ MOST_INSIDE = 8
 MOST_IN_COLUMN = 18
 KNOWLEDGE = "solid: knows the transitions\ndashed: does not"
 # Matplotlib would otherwise read what lies between two $ as mathematics.
-AS_TYPED: dict[str, Any] = {"parse_math": False, "usetex": False}
+AS_TYPED: Look = {"parse_math": False, "usetex": False}
 
 _MEAN = "jaxssp mean"
 
@@ -29,12 +35,12 @@ def axes_or_new(ax: Axes | None) -> Axes:
     return pyplot.subplots(layout="constrained")[1]
 
 
-def value_text(value: Any) -> str:
+def value_text(value: object) -> str:
     value = np.asarray(value).item()
     return f"{value:.6g}" if isinstance(value, float) else str(value)
 
 
-def point_text(point: Mapping[str, Any]) -> list[str]:
+def point_text(point: Mapping[str, object]) -> list[str]:
     return [f"{name}={value_text(value)}" for name, value in point.items()]
 
 
@@ -43,10 +49,10 @@ def settings_that_matter(values: xr.DataArray, settings: list[str]) -> list[str]
     return [name for name in settings if not (values == values.isel({name: 0}, drop=True)).all()]
 
 
-def lines_of(values: xr.DataArray, settings: list[str]) -> list[tuple[str, dict[str, Any]]]:
+def lines_of(values: xr.DataArray, settings: list[str]) -> list[tuple[str, dict[str, object]]]:
     """A label and a selection for each learner, at each point of these settings that it has."""
 
-    def lines() -> Iterator[tuple[str, dict[str, Any]]]:
+    def lines() -> Iterator[tuple[str, dict[str, object]]]:
         for name in values["learner"].values:
             own = settings_that_matter(values.sel(learner=name), settings)
             first = {setting: values[setting].values[0] for setting in settings}
@@ -63,7 +69,9 @@ def lines_of(values: xr.DataArray, settings: list[str]) -> list[tuple[str, dict[
     return list(lines())
 
 
-def draw_mean(ax: Axes, x: Any, band: list[xr.DataArray], label: str, **style: Any) -> Any:
+def draw_mean(
+    ax: Axes, x: Shaped[np.ndarray, " N"], band: list[xr.DataArray], label: str, **style: Any
+) -> Line2D:
     """A line in the next colour, dashed if the learner does not know the transitions."""
     mean, low, high = band
     turn, colour = divmod(sum(line.get_gid() == _MEAN for line in ax.lines), len(COLOURS) - 1)
@@ -78,7 +86,7 @@ def draw_mean(ax: Axes, x: Any, band: list[xr.DataArray], label: str, **style: A
     return ax.plot(x, mean.values, label=label, gid=_MEAN, **style)[0]
 
 
-def legend_entries(ax: Axes) -> list[tuple[Any, str]]:
+def legend_entries(ax: Axes) -> list[tuple[Artist | None, str]]:
     """What these axes already explain."""
     if (legend := ax.get_legend()) is None:
         return list(zip(*ax.get_legend_handles_labels(), strict=True))
@@ -87,11 +95,11 @@ def legend_entries(ax: Axes) -> list[tuple[Any, str]]:
 
 
 def show_legend(
-    ax: Axes, entries: list[tuple[Any, str]], title: str | None, beside: bool = False
+    ax: Axes, entries: Sequence[tuple[Artist | None, str]], title: str | None, beside: bool = False
 ) -> None:
     """Handles are passed by hand, since Matplotlib skips labels that start with an underscore."""
     handles, labels = zip(*entries, strict=True)
-    style: dict[str, Any] = {"title_fontsize": "small", "alignment": "left", "frameon": False}
+    style: Look = {"title_fontsize": "small", "alignment": "left", "frameon": False}
     if beside or len(entries) > MOST_INSIDE:
         style |= {"loc": "upper left", "bbox_to_anchor": (1, 1), "fontsize": "small"}
         style |= {"ncols": -(-len(entries) // MOST_IN_COLUMN)}

@@ -4,16 +4,17 @@ States hold only what the learner did, so nothing but the bounds depends on late
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
+from jaxtyping import Float, Int
 
 from jaxssp.adversaries.given import Bounds, Fixed
 from jaxssp.core.checks import LARGEST_COUNT, check_number, whole_number
+from jaxssp.core.types import EitherArray
 from jaxssp.game.adversary import Adversary
 from jaxssp.model import tables
 from jaxssp.model.mdp import MDP, MOST_LAYERS
-from jaxssp.problems.series import FromSeries, Priced, Series, checked_series, in_episodes
+from jaxssp.problems.series import Factors, FromSeries, Priced, Series, checked_series, in_episodes
 
 
 def investment(
@@ -166,12 +167,14 @@ class Tracking(FromSeries):
     """Pays minus the expected distance to the step's target, and minus the cost of the move."""
 
     @staticmethod
-    def terms(step: Any, pair: Any) -> list[Any]:
+    def terms(step: Factors, pair: Factors) -> list[Float[EitherArray, "..."] | float]:
         (target,), (here, there, slip, cost) = step, pair
         return [-slip * abs(here - target), (slip - 1) * abs(there - target), -cost]
 
 
-def _ladder(levels: int, reach: int, horizon: int, start: int, slip: float) -> tuple[MDP, Any]:
+def _ladder(
+    levels: int, reach: int, horizon: int, start: int, slip: float
+) -> tuple[MDP, Int[np.ndarray, " A"]]:
     """An MDP whose actions move up or down by at most `reach` levels, and those moves."""
     tables.check_size("a policy", (horizon, levels, 2 * reach + 1))
     here, moves = np.arange(levels)[:, None], np.arange(-reach, reach + 1)

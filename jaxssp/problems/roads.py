@@ -1,7 +1,5 @@
 """Routing on a directed graph whose travel times change."""
 
-from typing import Any
-
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
@@ -11,6 +9,7 @@ from scipy.sparse import csgraph
 from jaxssp.adversaries.given import Bounds
 from jaxssp.adversaries.patterns import Periodic
 from jaxssp.core.checks import check_number, is_traced, suggestion, whole_number
+from jaxssp.core.types import EitherArray, Number
 from jaxssp.game.adversary import Adversary
 from jaxssp.game.reward_range import checked_bounds, default_bounds
 from jaxssp.model import tables
@@ -123,8 +122,8 @@ class Traffic(Periodic):
     """Pays minus each link's time, times a factor from 1 to `congestion` that is redrawn."""
 
     congestion: float
-    times: Float[Any, "*T E"]
-    link_at: Int[Any, "L S A"]
+    times: Float[EitherArray, "*T E"]
+    link_at: Int[EitherArray, "L S A"]
     bounds: Bounds | None = None  # pyright: ignore[reportIncompatibleVariableOverride]
 
     def __post_init__(self) -> None:
@@ -142,7 +141,7 @@ class Traffic(Periodic):
     def length(self) -> int | None:
         return len(self.times) if self.times.ndim == 2 else None
 
-    def bounds_on(self, mdp: MDP) -> Any:
+    def bounds_on(self, mdp: MDP) -> tuple[Number | np.ndarray, Number | np.ndarray]:
         check_made_for(self, mdp, self.link_at.shape)
         if self.bounds is not None:
             return self.bounds

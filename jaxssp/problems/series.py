@@ -1,6 +1,7 @@
 """Adversaries that turn a long series into rewards, one episode at a time."""
 
-from typing import Any, Self, TypeAlias
+from collections.abc import Iterable
+from typing import Self, TypeAlias
 
 import jax.numpy as jnp
 import numpy as np
@@ -8,6 +9,7 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from jaxssp.adversaries.given import Bounds
 from jaxssp.core.checks import check_shape
+from jaxssp.core.types import EitherArray
 from jaxssp.game.adversary import Adversary
 from jaxssp.game.reward_range import checked_bounds, default_bounds
 from jaxssp.model import tables
@@ -16,6 +18,8 @@ from jaxssp.model.task import Task
 from jaxssp.parts import nan_unless, paid
 
 Series: TypeAlias = Float[ArrayLike, " N"]
+# The `F` numbers of a step or the `G` of a pair, in arrays that broadcast together.
+Factors: TypeAlias = Iterable[Float[EitherArray, "..."] | float]
 
 # The bounds are found from this many rewards at a time.
 SLAB = 2**20
@@ -26,18 +30,22 @@ ROUNDING = 5e-7
 class FromSeries(Adversary):
     """Each layer's rewards are a function of `F` numbers of that step and `G` of the pair."""
 
-    steps: Float[Any, "T L F"]
-    pairs: Float[Any, "S A G"]
+    steps: Float[EitherArray, "T L F"]
+    pairs: Float[EitherArray, "S A G"]
     bounds: Bounds  # pyright: ignore[reportIncompatibleVariableOverride]
 
     @staticmethod
-    def terms(step: Any, pair: Any) -> list[Any]:
+    def terms(step: Factors, pair: Factors) -> list[Float[EitherArray, "..."] | float]:
         """The terms of the reward, from sequences of NumPy or JAX arrays."""
         raise NotImplementedError
 
     @classmethod
     def on(
-        cls, mdp: MDP, steps: Float[np.ndarray, "T L F"], pairs: list[Any], bounds: Bounds | None
+        cls,
+        mdp: MDP,
+        steps: Float[np.ndarray, "T L F"],
+        pairs: list[Float[ArrayLike, "#S #A"]],
+        bounds: Bounds | None,
     ) -> Self:
         """For an MDP whose layers are alike. The default bounds are those of the whole series."""
         table = np.stack([np.broadcast_to(x, mdp.shape[1:]) for x in pairs], -1, dtype=float)
@@ -47,7 +55,7 @@ class FromSeries(Adversary):
         low, high, largest = np.inf, -np.inf, 0.0
         for slab in np.array_split(rows, min(len(rows) * len(real) // SLAB + 1, len(rows))):
             terms = cls.terms(slab.T[:, :, None], real.T)
-            rewards: Any = sum(terms)
+            rewards = np.asarray(sum(terms))
             low, high = min(low, rewards.min()), max(high, rewards.max())
             largest = max(largest, sum(np.abs(term).max() for term in terms))
         # Terms may cancel, and their rounding must not take a reward out of bounds.
@@ -62,7 +70,7 @@ class FromSeries(Adversary):
     def length(self) -> int:
         return len(self.steps)
 
-    def bounds_on(self, mdp: MDP) -> Any:
+    def bounds_on(self, mdp: MDP) -> Bounds:
         check_made_for(self, mdp, (self.steps.shape[1], *self.pairs.shape[:2]))
         return self.bounds
 
@@ -78,16 +86,16 @@ class Priced(FromSeries):
     """A pair buys or sells an amount of each of `F` things, at the prices of that step."""
 
     @staticmethod
-    def terms(step: Any, pair: Any) -> list[Any]:
+    def terms(step: Factors, pair: Factors) -> list[Float[EitherArray, "..."] | float]:
         return [price * amount for price, amount in zip(step, pair, strict=True)]
 
 
-def check_made_for(adversary: Any, mdp: MDP, shape: tuple[int, ...]) -> None:
+def check_made_for(adversary: Adversary, mdp: MDP, shape: tuple[int, ...]) -> None:
     name = f"the MDP of this {type(adversary).__name__} adversary"
     check_shape(name, mdp.shape, shape, "L, S, A")
 
 
-def checked_series(name: str, values: Any) -> Float[np.ndarray, " N"]:
+def checked_series(name: str, values: object) -> Float[np.ndarray, " N"]:
     series = tables.host_array(name, values)
     if series.ndim != 1:
         raise ValueError(f"{name} must be one series of numbers, not of shape {series.shape}")
@@ -99,7 +107,9 @@ def checked_series(name: str, values: Any) -> Float[np.ndarray, " N"]:
     return series
 
 
-def in_episodes(name: str, horizon: int, *columns: Any) -> Float[np.ndarray, "T L F"]:
+def in_episodes(
+    name: str, horizon: int, *columns: Float[ArrayLike, " #N"]
+) -> Float[np.ndarray, "T L F"]:
     """Series side by side, cut into episodes. Steps that do not fill the last one are left out."""
     steps = np.stack(np.broadcast_arrays(*columns), axis=-1, dtype=float)
     if len(steps) < horizon:

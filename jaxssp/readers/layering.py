@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -26,11 +26,11 @@ class Graph(NamedTuple):
     slot: Int[np.ndarray, " P"]
     action: Int[np.ndarray, " P"]
     # [P, N]; each row is a distribution, and stores no zeros.
-    moves: Any
+    moves: sparse.csr_array
     state_names: Sequence[str]
     action_names: Sequence[str]
 
-    def links(self) -> Any:
+    def links(self) -> sparse.csr_array:
         """[N, N]: nonzero where some action may lead from one state to the other."""
         moves, count = self.moves.tocoo(), len(self.state_names)
         return sparse.csr_array((moves.data, (self.state[moves.row], moves.col)), (count, count))
@@ -156,7 +156,7 @@ def longest_paths(graph: Graph, start: int) -> Int[np.ndarray, " N"]:
     links = graph.links()
     reached = csgraph.breadth_first_order(links, start, return_predecessors=False)
     check_acyclic(graph, links, reached)
-    waiting = np.bincount(links[reached].indices, minlength=links.shape[0])
+    waiting = np.bincount(links[reached].indices, minlength=len(graph.state_names))
     lengths, ready = np.full(len(waiting), -1), np.array([start])
     for length in range(MOST_LAYERS + 2):
         lengths[ready] = length
@@ -169,7 +169,7 @@ def longest_paths(graph: Graph, start: int) -> Int[np.ndarray, " N"]:
     raise ValueError(f"the longest path has more than {MOST_LAYERS:,} steps, which is the limit")
 
 
-def check_acyclic(graph: Graph, links: Any, among: Int[np.ndarray, " M"]) -> None:
+def check_acyclic(graph: Graph, links: sparse.csr_array, among: Int[np.ndarray, " M"]) -> None:
     _, component = csgraph.connected_components(links, connection="strong")
     loops = (np.bincount(component)[component] > 1) | (links.diagonal() > 0)
     if loops[among].any():
@@ -198,7 +198,9 @@ def slots_in_order(state: Int[np.ndarray, " P"]) -> Int[np.ndarray, " P"]:
     return slots
 
 
-def _cut(rows: Any, widths: Int[np.ndarray, " L+1"], actions: int) -> list[tables.Table]:
+def _cut(
+    rows: sparse.csr_array, widths: Int[np.ndarray, " L+1"], actions: int
+) -> list[tables.Table]:
     """The rows of all layers as a table for each."""
     layers = []
     edges = itertools.pairwise(np.append(0, np.cumsum(widths[:-1]) * actions))
@@ -211,7 +213,13 @@ def _cut(rows: Any, widths: Int[np.ndarray, " L+1"], actions: int) -> list[table
     return layers
 
 
-def _labelled(mdp: MDP, graph: Graph, names: Sequence[str], states: Any, pairs: Any) -> Laid:
+def _labelled(
+    mdp: MDP,
+    graph: Graph,
+    names: Sequence[str],
+    states: Int[np.ndarray, "#L S"],
+    pairs: Int[np.ndarray, "#L S A"],
+) -> Laid:
     actions = np.append(graph.action, -1)[pairs]
     labels = Labels.of(mdp.shape, names, graph.action_names, states, actions)
     return Laid(evolve(mdp, labels=labels), pairs)

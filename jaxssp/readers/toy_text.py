@@ -50,7 +50,7 @@ def from_gymnasium(
     return laid.with_moves(graph), laid.spread(rewards)
 
 
-def _unwrapped(env: Any) -> tuple[Any, list[int]]:
+def _unwrapped(env: object) -> tuple[object, list[int]]:
     """The environment inside its wrappers, and their step limits."""
     try:
         import gymnasium

@@ -1,12 +1,13 @@
 """Whether two records are of one experiment, though other versions may have made them."""
 
 import re
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
+from jaxssp.core.types import Json
 from jaxssp.results.identity import differences
 
 # What `simulate` records, as JSON. That of 0.1.0 has no bounds, traces or random settings.
-Experiment: TypeAlias = dict[str, Any]
+Experiment: TypeAlias = dict[str, Json]
 
 # The bounds that 0.1.0 would have inferred at each point of the adversary's sweep.
 FORMER_BOUNDS = "bounds_in_0.1.0"
@@ -70,7 +71,7 @@ def _common(experiment: Experiment, other: Experiment, name: str) -> list[str]:
     return sorted(experiment.get(name, {}).keys() & other.get(name, {}).keys())
 
 
-def _without_source(description: Any, name: str = "") -> Any:
+def _without_source(description: object, name: str = "") -> Json:
     """Without the digests of classes' and functions' source, as `describe` writes them."""
     if isinstance(description, dict):
         return {key: _without_source(value, key) for key, value in description.items()}

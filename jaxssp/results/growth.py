@@ -98,7 +98,8 @@ def _sizes(regret: xr.DataArray, over: str, worst: list[str]) -> Float[np.ndarra
 
 
 def _refuse_non_positive(means: xr.DataArray) -> None:
-    for index in np.argwhere(~((means > 0) & np.isfinite(means)).to_numpy())[:1]:
+    if (bad := ~((means > 0) & np.isfinite(means)).to_numpy()).any():
+        index = np.argwhere(bad)[0]
         cell = means[tuple(index)]
         place = ", ".join(
             f"{d} = {means[d].item(i)!r}" for d, i in zip(means.dims, index, strict=True)

@@ -13,12 +13,13 @@ import numpy as np
 
 from jaxssp.core.random import plain_numbers
 from jaxssp.core.settings import Settings
+from jaxssp.core.types import Json
 from jaxssp.model.mdp import MDP
 
 MOST_DIFFERENCES = 6
 
 
-def describe(value: Any, listed: int = 8) -> Any:
+def describe(value: object, listed: int = 8) -> Json:
     """A value as JSON. An array of more than `listed` numbers, and code, become digests."""
     if isinstance(value, MDP):
         return describe_mdp(value)
@@ -47,7 +48,7 @@ def describe(value: Any, listed: int = 8) -> Any:
     return repr(value)
 
 
-def describe_mdp(mdp: MDP) -> dict[str, Any]:
+def describe_mdp(mdp: MDP) -> dict[str, Json]:
     """The transitions are described by their entries, whichever way they are stored."""
     probabilities = np.asarray(mdp.probabilities)
     slots = np.arange(mdp.shape[1]) if mdp.successors is None else np.asarray(mdp.successors)
@@ -57,14 +58,14 @@ def describe_mdp(mdp: MDP) -> dict[str, Any]:
     return {"shape": list(mdp.shape), "transitions": _digest(describe(entries, 0))} | arrays
 
 
-def differences(before: Any, after: Any) -> str:
+def differences(before: object, after: object) -> str:
     """What differs between two descriptions, in words; empty if nothing does."""
     found = list(_differences(before, after, ""))
     more = f"; and {len(found) - MOST_DIFFERENCES} more" if len(found) > MOST_DIFFERENCES else ""
     return "; ".join(found[:MOST_DIFFERENCES]) + more
 
 
-def _differences(before: Any, after: Any, path: str) -> Iterator[str]:
+def _differences(before: object, after: object, path: str) -> Iterator[str]:
     if isinstance(before, dict) and isinstance(after, dict):
         for key in before | after:
             # A later version may give its own classes new settings, which are None by default.
@@ -75,7 +76,7 @@ def _differences(before: Any, after: Any, path: str) -> Iterator[str]:
         yield f"{path} was {_brief(before)} and is {_brief(after)}"
 
 
-def _brief(description: Any) -> str:
+def _brief(description: object) -> str:
     text = "absent" if description is None else str(description)
     return text if len(text) <= 80 else f"{text[:77]}..."
 
@@ -83,9 +84,13 @@ def _brief(description: Any) -> str:
 def _describe_array(array: np.ndarray) -> str:
     digest = hashlib.sha256()
     # In pieces, since it may be a memory map; as float64, since only the values matter.
-    flags: Any = ["external_loop", "buffered", "zerosize_ok"]
     pieces: Any = np.nditer(
-        array, flags, op_dtypes="<f8", order="C", casting="unsafe", buffersize=2**18
+        array,
+        ["external_loop", "buffered", "zerosize_ok"],
+        op_dtypes="<f8",
+        order="C",
+        casting="unsafe",
+        buffersize=2**18,
     )
     for piece in pieces:
         digest.update(piece.tobytes())
@@ -95,7 +100,7 @@ def _describe_array(array: np.ndarray) -> str:
 def _describe_class(cls: type) -> dict[str, str]:
     users = [base for base in cls.__mro__ if not _is_library(base)]
     members = [item for base in users for item in vars(base).items() if item[0] not in _BOOKKEEPING]
-    seen: set[Any] = set()
+    seen: set[types.FunctionType] = set()
     code = [[name, _code_of(member, seen)] for name, member in members if not _is_generated(member)]
     return {"class": cls.__name__} | ({"source": _digest(code)} if users else {})
 
@@ -107,7 +112,7 @@ _BOOKKEEPING = {
 }
 
 
-def _is_library(thing: Any) -> bool:
+def _is_library(thing: object) -> bool:
     package = str(getattr(thing, "__module__", "")).partition(".")[0]
     return package in ("jaxssp", "builtins", "jax", "jaxlib", "numpy", "optax", "typing")
 
@@ -118,7 +123,7 @@ def _is_generated(member: Any) -> bool:
     return name.startswith("__create_fn__")
 
 
-def _code_of(thing: Any, seen: set[Any]) -> Any:
+def _code_of(thing: Any, seen: set[types.FunctionType]) -> Json:
     """A function's source, with the numbers, arrays and functions of the user's that it names."""
     if isinstance(thing, property):
         thing = thing.fget
@@ -149,11 +154,11 @@ def _names_in(code: types.CodeType) -> set[str]:
     return set(code.co_names).union(*map(_names_in, inner))
 
 
-def _bytecode(code: Any) -> Any:
+def _bytecode(code: object) -> str | list[object]:
     if not isinstance(code, types.CodeType):
         return repr(code)
     return [code.co_code.hex(), code.co_names, [_bytecode(constant) for constant in code.co_consts]]
 
 
-def _digest(description: Any) -> str:
+def _digest(description: object) -> str:
     return hashlib.sha256(repr(description).encode()).hexdigest()[:16]

@@ -1,7 +1,6 @@
 """Means over seeds, with their confidence intervals."""
 
 import json
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -91,7 +90,7 @@ def rounding_of(results: xr.Dataset) -> xr.DataArray:
 
 
 def mean_and_interval(
-    values: xr.DataArray, level: float, noise: Any = 0.0
+    values: xr.DataArray, level: float, noise: xr.DataArray | float = 0.0
 ) -> tuple[xr.DataArray, xr.DataArray, xr.DataArray]:
     """The mean over seeds and its interval, which is NaN where they differ by `noise` at most."""
     if not 0 < level < 1:

@@ -114,7 +114,7 @@ class Block:
                 while alone.episode < self.episode:
                     alone.advance()
 
-    def _fault_in(self, lane: Any) -> SimulationError:
+    def _fault_in(self, lane: np.integer) -> SimulationError:
         job, run = self.engine.job, int(self._lanes[lane])
         fault = jax.tree.map(lambda leaf: np.asarray(leaf)[lane], self._state.fault)
         bounds = job.bounds[:, run // len(job.request.seeds)]
@@ -122,7 +122,7 @@ class Block:
         return SimulationError(f"{job.describe(run)}, episode {fault.episode + 1}: {cause}")
 
 
-def _restored(leaf: Any, like: Any) -> Any:
+def _restored(leaf: Any, like: jax.ShapeDtypeStruct) -> np.ndarray | jax.Array:
     if is_key(like):
         return jax.random.wrap_key_data(leaf, dtype=like.dtype)
     return leaf.view(like.dtype)  # a file keeps bfloat16 as plain bytes

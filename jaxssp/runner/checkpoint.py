@@ -7,14 +7,15 @@ import time
 import uuid
 import warnings
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self, TypedDict
 
 import jax
 import numpy as np
 
 from jaxssp.core.files import PARTIAL_SUFFIX, replacing
+from jaxssp.core.types import Json
 from jaxssp.results import comparison
 from jaxssp.results.comparison import Experiment
 from jaxssp.runner.blocks import Block, Snapshot
@@ -30,6 +31,17 @@ WRITING_SHARE = 0.05
 SUFFIX = ".checkpoint.npz"
 
 
+class _Unfinished(TypedDict):
+    """What a header says of a block at work, beside the names of its tables."""
+
+    job: int
+    first: int
+    runs: int
+    episode: int
+    leaves: int
+    signature: str
+
+
 class Checkpoint:
     """Finished runs go into files that never change, unfinished ones into one per process."""
 
@@ -38,7 +50,7 @@ class Checkpoint:
     ) -> None:
         """Read what the folder holds into the jobs. Nothing is written until `start`."""
         self._folder, self._identity, self._jobs, self._team = Path(folder), identity, jobs, team
-        self._saved: dict[tuple[int, int], tuple[dict[str, Any], Snapshot]] = {}
+        self._saved: dict[tuple[int, int], tuple[_Unfinished, Snapshot]] = {}
         self._accepted: list[Experiment] = []
         self.sizes: dict[Job, int] = {}
         self.interval = SECONDS_BETWEEN
@@ -95,9 +107,9 @@ class Checkpoint:
         self._write("running", {"running": entries}, arrays)
         self.interval = max(SECONDS_BETWEEN, (time.monotonic() - started) / WRITING_SHARE)
 
-    def _snapshot(self, block: Block) -> tuple[dict[str, Any], Snapshot]:
+    def _snapshot(self, block: Block) -> tuple[_Unfinished, Snapshot]:
         snapshot = block.snapshot()
-        entry = {
+        entry: _Unfinished = {
             "job": self._jobs.index(block.engine.job),
             "first": block.first,
             "runs": len(block.runs),
@@ -107,7 +119,7 @@ class Checkpoint:
         }
         return entry, snapshot
 
-    def _write(self, name: str, contents: dict[str, Any], arrays: dict[str, Any]) -> None:
+    def _write(self, name: str, contents: dict[str, object], arrays: dict[str, np.ndarray]) -> None:
         header = {
             "format_version": FORMAT_VERSION,
             "experiment": self._identity,
@@ -158,7 +170,7 @@ class _Saved(NamedTuple):
     platform: str
     block_sizes: list[int | None]
     finished: list[tuple[int, np.ndarray, dict[str, np.ndarray]]]
-    running: list[tuple[dict[str, Any], Snapshot]]
+    running: list[tuple[_Unfinished, Snapshot]]
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -178,7 +190,7 @@ class _Saved(NamedTuple):
         )
 
     @classmethod
-    def _of(cls, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:
+    def _of(cls, header: dict[str, Json], arrays: dict[str, np.ndarray]) -> Self:
         finished, running = [], []
         for i, entry in enumerate(header.get("finished", [])):
             finished.append((entry["job"], arrays[f"{i}/runs"], _tables(arrays, i, entry)))
@@ -205,11 +217,16 @@ def _signature(engine: Engine) -> str:
     return f"{library_versions()}: {' '.join(leaves)}"
 
 
-def _stored(arrays: dict[str, Any], i: int, entry: dict[str, Any], tables: dict[str, Any]) -> Any:
+def _stored(
+    arrays: dict[str, np.ndarray],
+    i: int,
+    entry: Mapping[str, object],
+    tables: dict[str, np.ndarray],
+) -> dict[str, object]:
     """Add the tables by number, since their names are users' text, and list the names."""
     arrays |= {f"{i}/table/{n}": table for n, table in enumerate(tables.values())}
-    return entry | {"tables": list(tables)}
+    return {**entry, "tables": list(tables)}
 
 
-def _tables(arrays: dict[str, Any], i: int, entry: dict[str, Any]) -> dict[str, np.ndarray]:
+def _tables(arrays: dict[str, np.ndarray], i: int, entry: dict[str, Json]) -> dict[str, np.ndarray]:
     return {name: arrays[f"{i}/table/{n}"] for n, name in enumerate(entry["tables"])}

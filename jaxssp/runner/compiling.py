@@ -4,18 +4,26 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import jax
+import numpy as np
 
 from jaxssp.backend.arrays import one_run
 from jaxssp.backend.kernel import as_one_kernel, fits_one_kernel, on_its_own
 from jaxssp.core.settings import as_arrays, evolve
+from jaxssp.core.types import Device, PyTree
 from jaxssp.game.episode import Game
 from jaxssp.game.fingerprint import tracing_anew
 from jaxssp.runner import program
 from jaxssp.runner.kernel_check import kernel_allowed
 from jaxssp.runner.program import Batch
+
+# JAX offers neither class to type checkers. The dtype may be that of a key.
+PyTreeDef: TypeAlias = Any
+DType: TypeAlias = Any
+# The values are also integers, though JAX declares only text and booleans.
+Options: TypeAlias = dict[str, Any]
 
 # Measured on x86. Do not add xla_cpu_copy_insertion_use_region_analysis: with it, JAX 0.10 and
 # 0.11 give wrong results for nested loops.
@@ -34,12 +42,12 @@ CPU_OPTIONS = {
 class Outline:
     """All of a setup that decides its programs. It holds no array, and serves as a cache's key."""
 
-    structure: Any = dataclasses.field(compare=False)
+    structure: PyTreeDef = dataclasses.field(compare=False)
     # The structure with fingerprints in place of users' classes, which a notebook defines anew.
-    essence: Any
-    leaves: tuple[tuple[tuple[int, ...], Any], ...]
+    essence: PyTreeDef
+    leaves: tuple[tuple[tuple[int, ...], DType], ...]
     # JAX traces anew when any of its settings changes, so one trace stands for them all.
-    settings: Any
+    settings: object
 
     @classmethod
     def of(cls, setup: Batch) -> Self:
@@ -51,7 +59,7 @@ class Outline:
         essence = jax.tree.structure(evolve(setup, fingerprints=digests, **known))
         return cls(structure, essence, kinds, _nothing.trace().jaxpr)
 
-    def shapes(self, device: Any = None) -> Batch:
+    def shapes(self, device: Device | None = None) -> Batch:
         return self.structure.unflatten(_shape(*leaf, device) for leaf in self.leaves)
 
     @property
@@ -65,15 +73,15 @@ class Programs(NamedTuple):
 
     # Each is lowered when first asked for, so that the longest can be compiling meanwhile.
     lowered: dict[str, Callable[[], jax.stages.Lowered]]
-    state_shapes: Any
-    options: dict[str, Any]
+    state_shapes: PyTree
+    options: Options
     # That of the setup which they were traced for, and the only one that they accept.
-    structure: Any
+    structure: PyTreeDef
     readings: set[str]
 
 
 @functools.lru_cache(maxsize=64)
-def programs_of(outline: Outline, device: Any, policies: bool) -> Programs:
+def programs_of(outline: Outline, device: Device, policies: bool) -> Programs:
     setup, one_kernel = outline.shapes(device), is_one_kernel(outline, device, policies)
     traced = dict(_traced(setup, device, policies, one_kernel))
     options = dict(CPU_OPTIONS) if kernel_allowed(device) else {}
@@ -87,7 +95,7 @@ def programs_of(outline: Outline, device: Any, policies: bool) -> Programs:
 
 
 @functools.lru_cache(maxsize=256)
-def is_one_kernel(outline: Outline, device: Any, policies: bool) -> bool:
+def is_one_kernel(outline: Outline, device: Device, policies: bool) -> bool:
     """On a CPU, each program is one kernel, unless an operation in one of them rules that out."""
     traced = _traced(outline.shapes(device), device, policies, one_kernel=True)
     return kernel_allowed(device) and all(fits_one_kernel(each.jaxpr) for _, each in traced)
@@ -102,7 +110,7 @@ def state_bytes(outline: Outline) -> int:
     return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(state))
 
 
-def compile_with(lowered: Any, options: dict[str, Any]) -> Any:
+def compile_with(lowered: jax.stages.Lowered, options: Options) -> jax.stages.Compiled:
     """An option that a later XLA has dropped is left out."""
     try:
         return lowered.compile(options or None)
@@ -113,8 +121,10 @@ def compile_with(lowered: Any, options: dict[str, Any]) -> Any:
         return compile_with(lowered, known)
 
 
-def _traced(setup: Batch, device: Any, policies: bool, one_kernel: bool) -> Iterator[Any]:
-    def trace(function: Callable[..., Any], *arguments: Any) -> Any:
+def _traced(
+    setup: Batch, device: Device, policies: bool, one_kernel: bool
+) -> Iterator[tuple[str, jax.stages.Traced]]:
+    def trace(function: Callable[..., PyTree], *arguments: PyTree) -> jax.stages.Traced:
         with tracing_anew(setup.fingerprints):
             return _jitted(function, one_kernel).trace(*arguments)
 
@@ -127,8 +137,8 @@ def _traced(setup: Batch, device: Any, policies: bool, one_kernel: bool) -> Iter
 
 
 @functools.cache
-def _jitted(function: Callable[..., Any], one_kernel: bool) -> Any:
-    def plain(*arguments: Any) -> Any:
+def _jitted(function: Callable[..., PyTree], one_kernel: bool) -> jax.stages.Wrapped:
+    def plain(*arguments: PyTree) -> tuple[PyTree, None]:
         return function(*arguments), None
 
     updates = function is program.advance
@@ -141,14 +151,14 @@ def _nothing() -> None:
     return None
 
 
-def _dtype(leaf: Any) -> Any:
+def _dtype(leaf: np.ndarray | jax.Array) -> DType:
     return jax.dtypes.canonicalize_dtype(leaf.dtype, allow_extended_dtype=True)
 
 
-def _shape(shape: tuple[int, ...], dtype: Any, device: Any) -> jax.ShapeDtypeStruct:
+def _shape(shape: tuple[int, ...], dtype: DType, device: Device) -> jax.ShapeDtypeStruct:
     sharding = device and jax.sharding.make_single_device_sharding(device)
     return jax.ShapeDtypeStruct(shape, dtype, sharding=sharding)
 
 
-def _shapes(tree: Any, device: Any) -> Any:
+def _shapes(tree: PyTree, device: Device) -> PyTree:
     return jax.tree.map(lambda leaf: _shape(leaf.shape, leaf.dtype, device), tree)

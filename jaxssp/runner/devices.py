@@ -1,17 +1,18 @@
 """Who does the work: a thread for each core or accelerator, in each process."""
 
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax
 import numpy as np
 
+from jaxssp.core.types import Device
 from jaxssp.runner import gathering, limits
 from jaxssp.runner.allowance import usable_cores
 
 
 class Team(NamedTuple):
     # One entry for each worker thread of this process.
-    devices: tuple[Any, ...]
+    devices: tuple[Device, ...]
     process: int
     processes: int
 

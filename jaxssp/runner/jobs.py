@@ -2,15 +2,14 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import jax
 import numpy as np
 from jaxtyping import Float, Int
 
 from jaxssp.core.checks import LARGEST_COUNT
-from jaxssp.core.settings import evolve, value_at
+from jaxssp.core.settings import Player, evolve, value_at
 from jaxssp.game.players import check_learner
 from jaxssp.runner.program import Batch
 from jaxssp.runner.request import Request
@@ -27,7 +26,7 @@ class Job:
     request: Request
     name: str
     # For each axis of the sweep: an index if it is fixed here, ":" if traced, None if not ours.
-    place: tuple[Any, ...]
+    place: tuple[int | slice | None, ...]
     shared: Batch
     # These three have an entry for each point.
     learners_values: dict[str, np.ndarray]
@@ -42,7 +41,7 @@ class Job:
     def seeds_of(self, runs: Int[np.ndarray, " R"]) -> np.ndarray:
         return self.request.seeds[runs % len(self.request.seeds)]
 
-    def particulars(self, runs: Int[np.ndarray, " R"]) -> dict[str, Any]:
+    def particulars(self, runs: Int[np.ndarray, " R"]) -> dict[str, object]:
         """The fields of the setup that differ from block to block."""
         seeds, points = self.seeds_of(runs), runs // len(self.request.seeds)
         mdp = self.request.mdp
@@ -82,7 +81,7 @@ def jobs_of(request: Request) -> list[Job]:
 
 
 def _jobs_of(request: Request, name: str) -> Iterator[Job]:
-    def places(axis: Axis) -> Any:
+    def places(axis: Axis) -> Sequence[int | slice | None]:
         owner = (None, request.adversary) if axis.is_adversarys else (name, request.learners[name])
         if not axis.paths_in(owner[0]):
             return [None]
@@ -92,7 +91,7 @@ def _jobs_of(request: Request, name: str) -> Iterator[Job]:
         yield _job(request, name, place)
 
 
-def _job(request: Request, name: str, place: tuple[Any, ...]) -> Job:
+def _job(request: Request, name: str, place: tuple[int | slice | None, ...]) -> Job:
     ours = [
         (axis, at) for axis, at in zip(request.sweep.axes, place, strict=True) if at is not None
     ]
@@ -120,7 +119,7 @@ def _job(request: Request, name: str, place: tuple[Any, ...]) -> Job:
     return Job(request, name, place, evolve(whole, mdp=mdp, bounds=None, seeds=None), *values, used)
 
 
-def _columns(players: list[Any], fields: list[str]) -> dict[str, np.ndarray]:
+def _columns(players: Sequence[Player], fields: list[str]) -> dict[str, np.ndarray]:
     columns = {field: np.array([value_at(player, field) for player in players]) for field in fields}
     for field, column in columns.items():
         if column.dtype.kind == "i" and np.abs(column).max() > LARGEST_COUNT:

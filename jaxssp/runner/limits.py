@@ -1,7 +1,6 @@
 """What fits in memory. A request that does not is refused before any work."""
 
-from typing import Any
-
+from jaxssp.core.types import Device
 from jaxssp.runner.allowance import usable_memory
 
 # The results may take this share of the process's memory, and the blocks at work another.
@@ -14,7 +13,7 @@ def host_budget() -> float:
     return MEMORY_SHARE * usable_memory()
 
 
-def device_budget(accelerator: Any) -> float:
+def device_budget(accelerator: Device) -> float:
     """Some back ends and allocators state no limit, and then the host's stands for it."""
     limit = (accelerator.memory_stats() or {}).get("bytes_limit")
     return 2 * MEMORY_SHARE * limit if limit else host_budget()

@@ -4,8 +4,8 @@ import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Iterable, Mapping
-from typing import Any, Self
+from collections.abc import Iterable, Mapping, Sized
+from typing import Self, TypeGuard
 
 import numpy as np
 from jaxtyping import Float, Int, UInt32
@@ -38,7 +38,12 @@ class Request:
 
     @classmethod
     def of(
-        cls, mdp: MDP, learners: Any, adversary: Adversary, episodes: Any, **options: Any
+        cls,
+        mdp: MDP,
+        learners: Learner | Mapping[str, Learner],
+        adversary: Adversary,
+        episodes: int | None,
+        **options: object,
     ) -> Self:
         check_mdp(mdp)
         mdp = mdp.without_labels()  # so that other labels compile nothing
@@ -99,17 +104,17 @@ def default_seeds(mdp: MDP, adversary: Adversary) -> int:
     return stacked or rows or 1
 
 
-def _is_list(value: Any) -> bool:
+def _is_list(value: object) -> TypeGuard[Iterable[object]]:
     return (
         isinstance(value, Iterable) and not isinstance(value, str) and getattr(value, "ndim", 1) > 0
     )
 
 
-def _sized(values: Any) -> Any:
-    return values if hasattr(values, "__len__") else list(values)
+def _sized(values: Iterable[object]) -> Sized:
+    return values if isinstance(values, Sized) else list(values)
 
 
-def _named(learners: Any) -> dict[str, Learner]:
+def _named(learners: Learner | Mapping[str, Learner]) -> dict[str, Learner]:
     if isinstance(learners, list | tuple):
         raise TypeError("learners must be one learner, or a dict of them by name")
     if not isinstance(learners, Mapping):
@@ -124,7 +129,7 @@ def _named(learners: Any) -> dict[str, Learner]:
     return dict(learners)
 
 
-def _whole_numbers(name: str, values: Any, least: int, most: int) -> Int[np.ndarray, " N"]:
+def _whole_numbers(name: str, values: object, least: int, most: int) -> Int[np.ndarray, " N"]:
     if isinstance(values, range):
         array = np.arange(values.start, values.stop, values.step)
     else:
@@ -139,7 +144,7 @@ def _whole_numbers(name: str, values: Any, least: int, most: int) -> Int[np.ndar
     return array.astype(np.int64)
 
 
-def _seed_numbers(seeds: Any, mdp: MDP, adversary: Adversary) -> UInt32[np.ndarray, " N"]:
+def _seed_numbers(seeds: object, mdp: MDP, adversary: Adversary) -> UInt32[np.ndarray, " N"]:
     numbers = _whole_numbers("seeds", seeds, 0, SEED_LIMIT - 1).astype(np.uint32)
     if not numbers.size:
         raise ValueError("seeds is empty")

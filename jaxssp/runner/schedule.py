@@ -8,7 +8,6 @@ import threading
 import time
 import warnings
 from concurrent import futures
-from typing import Any
 
 import jax
 import numpy as np
@@ -59,7 +58,7 @@ class Schedule:
             while self._waiting or any(self._at_work):
                 self._round(pool, bar)
 
-    def _round(self, pool: futures.Executor, bar: Any) -> None:
+    def _round(self, pool: futures.Executor, bar: tqdm) -> None:
         """Work until the next checkpoint is due. After Ctrl-C, too, the work so far is saved."""
         until = (
             math.inf if self._checkpoint is None else time.monotonic() + self._checkpoint.interval

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 import xarray as xr
 
@@ -28,7 +27,7 @@ def simulate(
     episodes: int | None = None,
     seeds: int | Iterable[int] | None = None,
     record: int | Iterable[int] = 100,
-    sweep: Mapping[str, Iterable[Any]] | None = None,
+    sweep: Mapping[str, Iterable[object]] | None = None,
     switches: Iterable[int] = (),
     checkpoint: str | os.PathLike[str] | None = None,
     progress: bool | None = None,

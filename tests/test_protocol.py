@@ -315,3 +315,25 @@ def test_seeds_keep_the_draws_of_the_first_release():
     assert found.keys() == stored.keys()
     for name, numbers in stored.items():
         np.testing.assert_allclose(found[name], numbers, rtol=1e-9, atol=1e-9, err_msg=name)
+
+
+def test_a_state_may_hold_keys_and_change_them_now_and_then():
+    class Reshuffling(Hedge):
+        def init(self, task, key):
+            return key, jnp.zeros(task.shape)
+
+        def policy(self, task, state, key):
+            return super().policy(task, 30 * state[1], key)
+
+        def update(self, task, state, feedback, key):
+            def reshuffled():
+                kept, used = jax.random.split(state[0])
+                return kept, jax.random.uniform(used, task.shape)
+
+            return parts.when(feedback.actions[0] == 0, reshuffled, state)
+
+    game = chain(1, actions=4), Reshuffling(), Fixed([[[0, 0.2, 0.5, 1]]])
+    together = js.simulate(*game, episodes=9, seeds=8, record=1).regret.values.ravel()
+    alone = [js.run(*game, jax.random.key(seed), episodes=9).regret for seed in range(8)]
+    np.testing.assert_allclose(together, alone, atol=1e-5)
+    assert len(set(together.round(3))) > 4

@@ -6,6 +6,7 @@ share is computed once, and so is what stays the same throughout a loop.
 """
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -23,6 +24,8 @@ from jaxssp.core.types import PyTree
 
 # Cheaper to repeat in a loop than to keep.
 REPEATED = ("broadcast_in_dim", "iota")
+# To copy fewer entries than this costs nothing.
+FEWEST_WORTH_WAITING = 1024
 
 
 def map_last(function: Callable[..., PyTree], *arguments: PyTree) -> PyTree:
@@ -90,7 +93,7 @@ def _steps_taken(
 
 
 def _after(value: Value, earlier: list[Name], known: dict[Name, Value]) -> Value:
-    if not (earlier and value.varies and value.array.ndim > 2):  # a small copy costs nothing
+    if not earlier or value.array.size < FEWEST_WORTH_WAITING:
         return value
     ready = [layers.inputs_of(known[name].array) for name in earlier if name in known]
     return value._replace(array=after(ready, value.array))
@@ -102,11 +105,11 @@ def _taken(step: Step, inputs: list[Value], runs: int) -> list[Value]:
         results = given["call"](*(value.spread(1) for value in inputs))
         return [Value(x, True) for x in jax.tree.leaves(results)]
     if step.kind == "scan":
-        return _scan(step, inputs, step.varying(flags), runs)
+        return _scan(step, inputs, _Forms.of(step, step.varying(flags), runs), runs)
     if step.kind == "while" and (carried := step.in_step(flags)) is not None:
-        return _while(step, inputs, carried, runs)
+        return _while(step, inputs, _Forms.of(step, carried, runs), runs)
     if step.kind == "cond" and step.bodies and not flags[0]:
-        return _branch(step, inputs, step.varying(flags), runs)
+        return _branch(step, inputs, _Forms.of(step, step.varying(flags), runs), runs)
     return mapped(step.equation, inputs, runs)
 
 
@@ -120,44 +123,56 @@ def _looped(body: Trace, constants: Sequence[Value], runs: int) -> Callable[...,
     return lambda *others: _evaluate(body, [*constants, *others], runs, known)
 
 
-def _scan(step: Step, inputs: list[Value], flags: list[bool], runs: int) -> list[Value]:
+class _Forms(NamedTuple):
+    """For each output of a loop or a branch: the length of its axis of runs, or 0 for no axis."""
+
+    lengths: list[int]
+
+    @classmethod
+    def of(cls, step: Step, varying: list[bool], runs: int) -> Self:
+        # A shared table keeps its axis, since XLA may copy it to add or drop one.
+        is_table = (len(getattr(x.aval, "shape", ())) > 1 for x in step.equation.outvars)
+        return cls(
+            [runs if flag else int(table) for flag, table in zip(varying, is_table, strict=True)]
+        )
+
+    def arrays(self, values: Sequence[Value]) -> list[Array]:
+        return [x.spread(n) if n else x.plain for x, n in zip(values, self.lengths, strict=False)]
+
+    def values(self, arrays: Sequence[Array]) -> list[Value]:
+        return [Value(x, n > 0) for x, n in zip(arrays, self.lengths, strict=False)]
+
+
+def _scan(step: Step, inputs: list[Value], forms: _Forms, runs: int) -> list[Value]:
     (first, count), given = step.loop_sizes, step.equation.params
     body, sliced = _looped(step.bodies[0], inputs[:first], runs), inputs[first + count :]
 
     def advance(carry: list[Array], slices: list[Array]) -> tuple[list[Array], list[Array]]:
         values = (value._replace(array=x) for value, x in zip(sliced, slices, strict=True))
-        outputs = _arrays(body(*_values(carry, flags), *values), flags, runs)
+        outputs = forms.arrays(body(*forms.values(carry), *values))
         return outputs[:count], outputs[count:]
 
-    start, arrays = _arrays(inputs[first : first + count], flags, runs), [x.array for x in sliced]
+    start, arrays = forms.arrays(inputs[first : first + count]), [x.array for x in sliced]
     last, stacked = lax.scan(
         advance, start, arrays, given["length"], given["reverse"], given["unroll"]
     )
-    return _values([*last, *stacked], flags)
+    return forms.values([*last, *stacked])
 
 
-def _while(step: Step, inputs: list[Value], flags: list[bool], runs: int) -> list[Value]:
+def _while(step: Step, inputs: list[Value], forms: _Forms, runs: int) -> list[Value]:
     tested, first = step.equation.params["cond_nconsts"], step.loop_sizes[0]
     condition = _looped(step.bodies[0], inputs[:tested], runs)
     body = _looped(step.bodies[1], inputs[tested:first], runs)
     last = lax.while_loop(
-        lambda carry: condition(*_values(carry, flags))[0].plain,
-        lambda carry: _arrays(body(*_values(carry, flags)), flags, runs),
-        _arrays(inputs[first:], flags, runs),
+        lambda carry: condition(*forms.values(carry))[0].plain,
+        lambda carry: forms.arrays(body(*forms.values(carry))),
+        forms.arrays(inputs[first:]),
     )
-    return _values(last, flags)
+    return forms.values(last)
 
 
-def _branch(step: Step, inputs: list[Value], flags: list[bool], runs: int) -> list[Value]:
+def _branch(step: Step, inputs: list[Value], forms: _Forms, runs: int) -> list[Value]:
     def branch(body: Trace) -> Callable[[], list[Array]]:
-        return lambda: _arrays(_evaluate(body, inputs[1:], runs), flags, runs)
+        return lambda: forms.arrays(_evaluate(body, inputs[1:], runs))
 
-    return _values(lax.switch(inputs[0].plain, [branch(body) for body in step.bodies]), flags)
-
-
-def _arrays(values: Sequence[Value], flags: Sequence[bool], runs: int) -> list[Array]:
-    return [x.spread(runs) if varies else x.plain for x, varies in zip(values, flags, strict=False)]
-
-
-def _values(arrays: Sequence[Array], flags: Sequence[bool]) -> list[Value]:
-    return [Value(x, varies) for x, varies in zip(arrays, flags, strict=False)]
+    return forms.values(lax.switch(inputs[0].plain, [branch(body) for body in step.bodies]))

@@ -83,7 +83,9 @@ def mapped(equation: JaxprEqn, inputs: list[Value], runs: int) -> list[Value]:
     if in_one_kernel() and kind in SCATTERS and not is_applied:
         return [Value(_scattered(equation, *(value.spread(1) for value in inputs)), True)]
     if not any(value.varies for value in inputs):
-        return [Value(x, False) for x in operation(*(value.plain for value in inputs))]
+        runs, is_table = 1, any(value.has_axis and value.array.ndim > 2 for value in inputs)
+        if not (is_table and kind in ELEMENTWISE):
+            return [Value(x, False) for x in operation(*(value.plain for value in inputs))]
     shape = (*getattr(equation.outvars[0].aval, "shape", ()), runs) if equation.outvars else ()
     if kind in ELEMENTWISE:
         return [_elementwise(lambda *operands: operation(*operands)[0], inputs, shape)]

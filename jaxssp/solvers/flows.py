@@ -4,7 +4,7 @@ from typing import TypeAlias
 
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, ArrayLike, Bool, Float
+from jaxtyping import Array, ArrayLike, Float
 
 from jaxssp.backend import layers
 from jaxssp.backend.arrays import max_over, sum_over
@@ -16,7 +16,7 @@ from jaxssp.model.dynamics import Dynamics, Layer
 from jaxssp.model.mdp import MDP
 from jaxssp.model.unrolling import EVALUATING
 from jaxssp.solvers.transforms import pure_function
-from jaxssp.solvers.values import LONG_HORIZON, Pairs, Table, beyond_rounding
+from jaxssp.solvers.values import LONG_HORIZON, Pairs, Table, beyond_rounding, giving_policy
 
 States: TypeAlias = Layered[Float[Array, "S R"]]
 
@@ -30,9 +30,7 @@ def occupancy(mdp: MDP, policy: Float[ArrayLike, "L S A"]) -> Float[Array, "L S 
 @pure_function
 def policy_of(mdp: MDP, occupancy: Float[ArrayLike, "L S A"]) -> Float[Array, "L S A"]:
     """The policy that has this occupancy. It is uniform in states that have no mass."""
-    return _policy_of(
-        jnp.asarray(mdp.available), float_array("occupancy", occupancy, mdp.shape, "L, S, A")
-    )
+    return _policy_of(Dynamics.of(mdp), float_array("occupancy", occupancy, mdp.shape, "L, S, A"))
 
 
 @batched
@@ -43,15 +41,16 @@ def _occupancy(dynamics: Dynamics, policy: Table) -> Table:
     return dynamics.layout.join(layers.each(lambda mass, pi: mass[:, None] * pi, masses, layered))
 
 
-@batched
-def _policy_of(available: Bool[Array, "L S A R"], occupancy: Table) -> Table:
+@giving_policy
+def _policy_of(dynamics: Dynamics, occupancy: Table) -> Table:
+    available = dynamics.stacked.available
     flow = jnp.where(available, occupancy, 0)
     largest = lax.stop_gradient(max_over(flow, axis=2))[:, :, None]
     empty = largest == 0
     # Scaled first, so that the derivative never squares a tiny mass.
     weights = fenced(jnp.where(empty, available, flow / jnp.where(empty, 1, largest)))
     total = sum_over(weights, axis=2)[:, :, None]
-    return jnp.where(available, weights / jnp.where(total == 0, 1, total), 0)
+    return dynamics.layout.join(jnp.where(available, weights / jnp.where(total == 0, 1, total), 0))
 
 
 def state_masses(dynamics: Dynamics, policy: Pairs) -> States:

@@ -154,8 +154,12 @@ def main():
 
         print_header("Shape", "A user's learner", "Speed", "Times the built-in's time", "Target")
         for shape, row in (x for x in rows if x[1] in USERS):
-            asked, (rival, target) = request(shape, row), USERS[row]
-            ours, theirs = in_turns((now, request(shape, rival)), (now, asked))
+            rival, target = USERS[row]
+            *_, seeds, episodes = request(shape, row)
+            if shape != "deep" and rival != "OREPS":  # else the call's fixed cost would decide
+                episodes *= 8
+            asked = shape, row, seeds, episodes
+            ours, theirs = in_turns((now, (shape, rival, seeds, episodes)), (now, asked))
             print_row(
                 shape,
                 row,

@@ -1,7 +1,7 @@
 """How per-layer arrays are held, and the one loop over layers.
 
 A shallow problem may keep one array per layer, at its true width, and unroll its loops; `unrolling`
-says when. PyTree other keeps a stacked array and loops, so that compile time does not grow with the
+says when. Any other keeps a stacked array and loops, so that compile time does not grow with the
 horizon. Solvers give the step for one layer, and work with either.
 
 Between batched calls, arrays are stacked. Within an episode, the next call gets the layered array

@@ -121,7 +121,7 @@ class Dynamics(Settings):
     def suited_to(self, table: Array, step_code: float) -> "Dynamics":
         """Laid out as a stacked table was before it was joined, or else as is fastest."""
         layout = layers.layout_of(table)
-        return self.laid_out(self.unrolls(step_code) if layout is None else layout.unrolled)
+        return self.laid_out(layout.unrolled if layout else self.unrolls(step_code, stacked=True))
 
     def masked(
         self, table: Float[Array, "L S A R"], *, lazily: bool = False
@@ -134,11 +134,11 @@ class Dynamics(Settings):
         each = layers.derived if lazily else layers.each
         return each(lambda available, x: jnp.where(available, x, 0), *tables)
 
-    def unrolls(self, step_code: float) -> bool:
+    def unrolls(self, step_code: float, *, stacked: bool = False) -> bool:
         """Whether a solver with so much code for each layer should unroll them."""
         lists = None if self.stacked.successors is None else self.slots
         return self.layout.depth <= layers.MOST_UNROLLED_LAYERS and is_worth_unrolling(
-            self.layout.widths[:-1], self.shape[2], lists, step_code
+            self.layout.widths[:-1], self.shape[2], lists, step_code, stacked
         )
 
     @property

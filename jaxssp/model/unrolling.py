@@ -14,9 +14,16 @@ EVALUATING, PROJECTING, PLANNING, PROJECTING_ROWS = 0.025, 0.06, 0.12, 0.25
 
 
 def is_worth_unrolling(
-    layer_sizes: tuple[int, ...], actions: int, successors: int | None, step_code: float
+    layer_sizes: tuple[int, ...],
+    actions: int,
+    successors: int | None,
+    step_code: float,
+    stacked: bool,
 ) -> bool:
-    """`successors` is the length of the successor lists, if the rows are not dense."""
+    """`successors` is the length of the successor lists, if the rows are not dense.
+
+    Tables that come `stacked` must be cut into layers, and the results padded and joined again.
+    """
     widths, depth, states = np.array([*layer_sizes, 1]), len(layer_sizes), max(layer_sizes)
     slots, most = (widths[1:], states) if successors is None else (successors, successors)
     terms = PAIR_WORK + min(most, SHORT_AXIS) + 2 * min(actions, SHORT_AXIS)
@@ -24,5 +31,5 @@ def is_worth_unrolling(
     if setting() != "kernel":  # a lone call is bound by its compilation
         return setting() == "episodes" and code <= MOST_CODE
     # There a loop is free, and unrolling only saves the work on padding states.
-    gain = depth * states * (PAIR_WORK + most) / (widths[:-1] * (PAIR_WORK + slots)).sum()
-    return bool(gain > 1 + code)
+    unrolled = (widths[:-1] * (PAIR_WORK + slots)).sum() + stacked * depth * states * PAIR_WORK / 2
+    return bool(depth * states * (PAIR_WORK + most) / unrolled > 1 + code)

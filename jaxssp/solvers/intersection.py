@@ -102,7 +102,7 @@ def _cut_layer(
     floors = jnp.maximum(old, covering.ball_floors(center, radius[k].ravel()))
     # Nearly always the new centre lies in the old set, which shows that something is left.
     doubtful = is_new[k].ravel() & (covering.subset_sums(center) < old)[1:].any(axis=0)
-    # PyTree costs tell whether there is a solution. These have no ties to stall on.
+    # Any costs tell whether there is a solution. These have no ties to stall on.
     costs = jnp.sqrt(jnp.arange(2, len(center) + 2, dtype=old.dtype))[:, None] + 0 * center
     found = covering.solve(floors, costs, Vertex.chain(costs), doubtful)
     empty = doubtful & ~found.vertex.feasible

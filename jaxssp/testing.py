@@ -21,29 +21,32 @@ from jaxssp.core.settings import evolve, is_compiled_in
 from jaxssp.core.types import EitherArray, PyTree
 from jaxssp.game import players
 from jaxssp.game.adversary import Adversary
+from jaxssp.game.episode import Game
 from jaxssp.game.faults import SimulationError
 from jaxssp.game.feedback import Feedback
 from jaxssp.game.fingerprint import fingerprint, is_debugging
 from jaxssp.game.keys import Keys
 from jaxssp.game.learner import Learner
 from jaxssp.game.reward_range import earning_pairs
+from jaxssp.game.rules import Position, Turn, rules_of
+from jaxssp.game.setup import Setup
 from jaxssp.learners.uniform import Uniform
-from jaxssp.model.dynamics import Dynamics
 from jaxssp.model.mdp import MDP, check_single
 from jaxssp.model.task import HiddenError, Task
 from jaxssp.parts.bounds import EVERY_RUN
 from jaxssp.runner.devices import Team
 from jaxssp.runner.simulate import simulate
 from jaxssp.runner.sweep import with_settings
-from jaxssp.solvers.paths import Path, sampled
-from jaxssp.solvers.planning import evaluate, plan
+from jaxssp.solvers.flows import occupancy
+from jaxssp.solvers.paths import Path
+from jaxssp.solvers.planning import plan
 from jaxssp.solvers.values import POLICY_TOLERANCE
 
 __all__ = ["ContractError", "check_adversary", "check_learner", "example_mdp"]
 
 EPISODES = 24
 # Not (0, 1), so that a learner that depends on the user's units is found out.
-REWARD_BOUNDS = (-1.0, 3.0)
+REWARD_BOUNDS, COST_BOUNDS = (-1.0, 3.0), (-4.0, 0.0)
 MOST_SWEPT_SETTINGS = 5
 # How far two computations of one episode's reward may differ, as a share of its range.
 REWARD_TOLERANCE = 1e-4
@@ -82,14 +85,15 @@ def check_learner(learner: Learner, mdp: MDP | None = None, *, episodes: int = E
     """
     players.check_learner(learner)
     mdp, episodes = _problem(mdp), whole_number("episodes", episodes)
-    table = np.random.default_rng(0).uniform(*REWARD_BOUNDS, (episodes, *mdp.shape))
+    bounds = COST_BOUNDS if mdp.kind == "shortest_path" else REWARD_BOUNDS
+    table = np.random.default_rng(0).uniform(*bounds, (episodes, *mdp.shape))
     table = np.where(earning_pairs(mdp), table, 0)
     name = type(learner).__name__
     with _blaming(name):
-        arguments = mdp, {name: learner}, Replay(table, REWARD_BOUNDS), episodes
+        arguments = mdp, {name: learner}, Replay(table, bounds), episodes
         for case in _cases(learner, name, *arguments):
-            _compare(mdp, case, _learners_policies(mdp, case, table), table, REWARD_BOUNDS)
-            bound = case.player.bound(mdp, episodes=episodes, bounds=REWARD_BOUNDS)
+            _compare(mdp, case, _learners_occupancies(mdp, case, table, bounds), table, bounds)
+            bound = case.player.bound(mdp, episodes=episodes, bounds=bounds)
             regret = float(case.reported.regret[-1])
             slack = episodes * REWARD_TOLERANCE
             if bound.holds == EVERY_RUN and regret > bound.value + slack:  # pyright: ignore[reportOptionalOperand]
@@ -112,10 +116,8 @@ def check_adversary(
     uniform = mdp.available / np.maximum(choices, 1)
     with _blaming(type(adversary).__name__):
         for case in _cases(adversary, "adversary", mdp, Uniform(), adversary, episodes):
-            table = _adversarys_rewards(mdp, case, uniform, episodes)
-            _compare(
-                mdp, case, [uniform] * episodes, table, players.reward_bounds(mdp, case.player)
-            )
+            visits, table = _adversarys_rewards(mdp, case, uniform, episodes)
+            _compare(mdp, case, visits, table, players.reward_bounds(mdp, case.player))
 
 
 class _Case(NamedTuple, Generic[Player]):
@@ -202,54 +204,48 @@ def _other_settings(player: Learner | Adversary) -> dict[str, float]:
     return changes
 
 
-def _learners_policies(
-    mdp: MDP, case: _Case[Learner], table: Float[np.ndarray, "T L S A"]
-) -> list[Float[np.ndarray, "L S A"]]:
-    learner, (low, high) = case.player, REWARD_BOUNDS
+def _learners_occupancies(
+    mdp: MDP, case: _Case[Learner], table: Float[np.ndarray, "T L S A"], bounds: tuple[float, float]
+) -> Float[np.ndarray, "T L S A"]:
+    learner, origin = case.player, 0 if mdp.kind == "shortest_path" else bounds[0]
     # In simulate a learner's counts follow the rows' storage. Here even that is hidden.
     shown = mdp if learner.knows_transitions else evolve(mdp, successors=None)
     task = Task(shown, learner, episodes=len(table))
     keys = _keys(case.seed)
     state = _call("init", learner, task, keys.learner.to_begin)
-    policies = []
-    for episode, rewards in enumerate((table - low) / (high - low) * mdp.available):
-        policies.append(
-            np.asarray(_call("policy", learner, task, state, keys.learner.to_act(episode)))
-        )
-        _check_policy(mdp, policies[-1], f"in episode {episode + 1} of {case.label}")
-        states, actions = jax.device_get(_path(mdp, policies[-1], keys, episode))
-        path_rewards = rewards[np.arange(len(rewards)), states, actions]
-        told = Feedback(
-            states,
-            actions,
-            path_rewards,
-            rewards if learner.feedback == "full" else None,
-            policies[-1],
-        )
+    walker = _Walker(mdp, learner, Replay(table, bounds), keys)
+    for episode, rewards in enumerate((table - origin) / np.ptp(bounds) * mdp.available):
+        policy = np.asarray(_call("policy", learner, task, state, keys.learner.to_act(episode)))
+        _check_policy(mdp, policy, f"in episode {episode + 1} of {case.label}")
+        path = walker.path(policy)
+        seen = (None,) * 3 if path is None else (*path, rewards[np.arange(len(rewards)), *path])
+        told = Feedback(*seen, rewards if learner.feedback == "full" else None, policy)
         state = _call("update", learner, task, state, told, keys.learner.to_update(episode))
     for name, value in _call("diagnostics", learner, task, state).items():
         if not (np.isfinite(value) and np.isfinite(case.reported[name]).all()):
             raise ContractError(f"the diagnostic {name!r} is not finite for {case.label}")
-    return policies
+    return np.array(walker.occupancies)
 
 
 def _adversarys_rewards(
     mdp: MDP, case: _Case[Adversary], policy: Float[np.ndarray, "L S A"], episodes: int
-) -> Float[np.ndarray, "T L S A"]:
+) -> tuple[Float[np.ndarray, "T L S A"], Float[np.ndarray, "T L S A"]]:
+    """Each episode's occupancy, and its rewards."""
     adversary = case.player
     task = Task(mdp, adversary, episodes=episodes)
     keys = _keys(case.seed)
     state = _call("init", adversary, task, keys.adversary.to_begin)
-    table = []
+    table, walker = [], _Walker(mdp, Uniform(), adversary, keys)
     for episode in range(episodes):
         table.append(
             _call(
                 "rewards", adversary, task, state, np.int32(episode), keys.adversary.to_act(episode)
             )
         )
-        path = _path(mdp, policy, keys, episode) if adversary.adaptive else None
-        state = _call("update", adversary, task, state, path, keys.adversary.to_update(episode))
-    return np.where(earning_pairs(mdp), np.array(table, float), 0)
+        path = walker.path(policy)
+        seen = path if adversary.adaptive else None
+        state = _call("update", adversary, task, state, seen, keys.adversary.to_update(episode))
+    return np.array(walker.occupancies), np.where(earning_pairs(mdp), np.array(table, float), 0)
 
 
 def _check_policy(mdp: MDP, policy: Float[np.ndarray, "L S A"], when: str) -> None:
@@ -271,14 +267,14 @@ def _check_policy(mdp: MDP, policy: Float[np.ndarray, "L S A"], when: str) -> No
 def _compare(
     mdp: MDP,
     case: _Case[Player],
-    policies: list[Float[np.ndarray, "L S A"]],
+    occupancies: Float[np.ndarray, "T L S A"],
     table: Float[np.ndarray, "T L S A"],
     bounds: tuple[float, float] | Float[EitherArray, " 2"],
 ) -> None:
     """Check the reported reward and regret against those of the run by hand."""
-    earned = np.cumsum([float(evaluate(mdp, *x).value) for x in zip(policies, table, strict=True)])
+    earned = np.cumsum((occupancies * table).sum(axis=(1, 2, 3)))
     best = np.array([float(plan(mdp, total).value) for total in table.cumsum(axis=0)])
-    steps = mdp.shape[0] * np.arange(1, len(table) + 1)
+    steps = np.cumsum(occupancies.sum(axis=(1, 2, 3)))
     rounding = 8 * np.finfo(np.float32).eps * np.abs(bounds).max()
     slack = steps * (REWARD_TOLERANCE * np.ptp(bounds) + rounding)
     for name, by_hand in {"reward": earned, "regret": best - earned}.items():
@@ -296,9 +292,31 @@ def _keys(seed: int) -> Keys:
     return Keys.of(np.array([0, seed], np.uint32))
 
 
-@jax.jit
-def _path(mdp: MDP, policy: Float[ArrayLike, "L S A"], keys: Keys, episode: int) -> Path:
-    return sampled(Dynamics.of(mdp), as_float(policy), keys.path, episode)
+class _Walker:
+    """Draws a run's paths as the game does, and keeps the occupancies that they are scored by."""
+
+    def __init__(self, mdp: MDP, learner: Learner, adversary: Adversary, keys: Keys) -> None:
+        self.mdp, self.keys, self.position = mdp, keys, rules_of(mdp).first_position()
+        self.occupancies: list[Float[np.ndarray, "L S A"]] = []
+        self.is_watched = False
+        if self.position is not None:
+            given = EPISODES, np.array(REWARD_BOUNDS), np.zeros(2, np.uint32)
+            game = Game.of(Setup.of(mdp, learner, adversary, *given))
+            self.is_watched = game.is_watched(jax.jit(game.begin)())
+
+    def path(self, policy: Float[np.ndarray, "L S A"]) -> Path | None:
+        given = self.position, self.keys, len(self.occupancies), self.is_watched
+        path, here, self.position = jax.device_get(_turn(self.mdp, policy, *given))
+        visits = occupancy(self.mdp, policy) if here is None else here[:, None] * policy
+        self.occupancies.append(np.asarray(visits, float))
+        return path
+
+
+@functools.partial(jax.jit, static_argnums=5)
+def _turn(
+    mdp: MDP, policy: ArrayLike, position: Position, keys: Keys, episode: int, is_watched: bool
+) -> Turn:
+    return rules_of(mdp).turn(as_float(policy), position, keys.path, episode, is_watched)
 
 
 @functools.partial(jax.jit, static_argnums=0)

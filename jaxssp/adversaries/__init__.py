@@ -2,6 +2,7 @@
 
 from jaxssp.adversaries.adaptive import Adaptive
 from jaxssp.adversaries.given import Fixed, Replay
+from jaxssp.adversaries.losses import Losses
 from jaxssp.adversaries.patterns import Alternating, Bernoulli, Drifting, Switching
 from jaxssp.game.adversary import Adversary
 
@@ -12,6 +13,7 @@ __all__ = [
     "Bernoulli",
     "Drifting",
     "Fixed",
+    "Losses",
     "Replay",
     "Switching",
 ]

@@ -85,6 +85,16 @@ def in_any_run(condition: Bool[Array, ""]) -> Bool[Array, ""]:
     return bind(_Shared(_any, jax.tree.structure([0])), [condition], [condition])[0]
 
 
+def reads_its_argument(function: Callable[[T], object], argument: T) -> bool:
+    """Whether the results may depend on it. Code that cannot be traced is taken to read it."""
+    try:
+        with jax.disable_jit(False):
+            trace = Trace.of(jax.make_jaxpr(function)(argument))
+    except jax.errors.JAXTypeError:
+        return True
+    return any(trace.varying([True] * len(trace.inputs)))
+
+
 @batched
 def computed_once(arrays: T) -> T:
     """`arrays`, which XLA would otherwise compute again for each of their readers."""

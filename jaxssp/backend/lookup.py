@@ -8,7 +8,7 @@ import math
 import jax.numpy as jnp
 from jaxtyping import Array, Int, Shaped
 
-from jaxssp.backend.arrays import SHORT_AXIS, part_of
+from jaxssp.backend.arrays import SHORT_AXIS, part_of, run_ids
 from jaxssp.backend.kernel import fenced, in_one_kernel
 from jaxssp.core.types import PyTree
 
@@ -37,6 +37,13 @@ def row_at(
     slots = array.shape[-2]
     first = flat_index(array, k, *indices, jnp.zeros_like(indices[0]))
     return _gathered(array, first[..., None, :] + jnp.arange(slots, dtype=first.dtype)[:, None])
+
+
+def rows_of(values: Shaped[Array, "N #R"], indices: Int[Array, "... #R"]) -> Shaped[Array, "... R"]:
+    """Each run's `values[indices]`."""
+    if indices.shape[-1] == 1:
+        return values.at[indices[..., 0]].get(**IN_BOUNDS)
+    return values.at[indices, run_ids(values, indices.shape[-1])].get(**IN_BOUNDS)
 
 
 def flat_index(

@@ -179,3 +179,6 @@ class Player(Settings):
 
     # Not annotated, so that it is no field unless a subclass makes it so.
     knows_transitions = False
+
+    def check_plays_on(self, kind: str) -> None:
+        """Raise unless it is defined on this kind of MDP."""

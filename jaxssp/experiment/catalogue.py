@@ -32,6 +32,9 @@ def problems() -> Catalogue:
         "from_gymnasium": from_gymnasium,
         "from_layers": js.MDP.from_layers,
         "unroll": js.MDP.unroll,
+        "continuing": js.MDP.continuing,
+        "discounted": js.MDP.discounted,
+        "shortest_path": js.MDP.shortest_path,
     }
 
 
@@ -39,7 +42,13 @@ KINDS = {"learners": learners, "problems": problems, "adversaries": adversaries}
 
 
 def from_gymnasium(
-    env: str, *, horizon: int | None = None, options: dict[str, Json] | None = None
+    env: str,
+    *,
+    horizon: int | None = None,
+    kind: str | None = None,
+    discount: float | None = None,
+    max_length: float | None = None,
+    options: dict[str, Json] | None = None,
 ) -> tuple[js.MDP, Float[np.ndarray, "L S A"]]:
     """A toy-text environment of Gymnasium's, by its id, made with these `options`."""
     try:
@@ -49,7 +58,13 @@ def from_gymnasium(
     # Registered ids only: gymnasium.make would import the module of "module:id".
     if not isinstance(env, str) or env not in gymnasium.registry:
         raise ValueError(f"there is no environment {env!r}; {suggestion(env, gymnasium.registry)}")
-    return js.from_gymnasium(gymnasium.make(env, **(options or {})), horizon=horizon)
+    return js.from_gymnasium(
+        gymnasium.make(env, **(options or {})),
+        horizon=horizon,
+        kind=kind,
+        discount=discount,
+        max_length=max_length,
+    )
 
 
 def settings_of(maker: Callable[..., object]) -> dict[str, inspect.Parameter]:

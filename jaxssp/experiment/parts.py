@@ -96,9 +96,10 @@ def build(
     arguments = {key: _argument(key, value, settings[key], context) for key, value in given.items()}
     for key, setting in settings.items():
         if key not in given and setting.default is setting.empty:
-            if context.rewards is None or key not in ("rewards", "means"):
+            if context.rewards is None or key not in ("rewards", "means", "adversary"):
                 raise ValueError(f"{name} needs the setting {key!r}")
-            arguments[key] = context.rewards
+            wraps = key == "adversary"
+            arguments[key] = _argument(key, "Fixed", setting, context) if wraps else context.rewards
     spelt_out = {
         key: given.get(key, setting.default)
         for key, setting in settings.items()
@@ -156,6 +157,8 @@ def _users_class(name: str, base: type, folder: Path) -> Callable[..., object]:
 def _argument(key: str, value: object, setting: inspect.Parameter, context: Context) -> object:
     """A value as the code takes it: files are read, and lists of numbers become arrays."""
     with at(key):
+        if setting.annotation is js.Adversary:
+            return build(value, catalogue.adversaries(), context, base=js.Adversary).made
         if isinstance(value, dict) and value.keys() & {"file", "column"}:
             return _file_contents(value, context)
         if isinstance(value, str) and "Path" in str(setting.annotation):

@@ -5,8 +5,9 @@ from typing import cast
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxssp.core.settings import Player
+from jaxssp.core.settings import Player, is_as_recent
 from jaxssp.core.types import PyTree
+from jaxssp.model.cycles import CALLED, WITH_PATHS
 from jaxssp.model.mdp import MDP
 from jaxssp.model.task import Task
 from jaxssp.solvers.paths import Path
@@ -60,3 +61,16 @@ class Adversary(Player):
 
     def check_seeds(self, seeds: Int[np.ndarray, " N"]) -> None:
         """Raise if there are no rewards for one of these seeds."""
+
+    def check_plays_on(self, kind: str) -> None:
+        """Raise if it is adaptive, and this kind of MDP has no path."""
+        if self.adaptive and kind not in WITH_PATHS:
+            raise ValueError(
+                f"{type(self).__name__} is adaptive, but {CALLED[kind]} has no path to show it"
+            )
+
+
+def may_change(adversary: Adversary, episode: Int[Array, ""]) -> Bool[Array, ""] | bool:
+    """A subclass with rewards of its own does not inherit the times at which they change."""
+    is_stated = is_as_recent(type(adversary), "rewards_change", ("init", "rewards", "update"))
+    return adversary.rewards_change(episode) if is_stated else True

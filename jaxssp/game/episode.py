@@ -8,23 +8,25 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxssp.backend import layers
 from jaxssp.backend.arrays import stored, sum_over
-from jaxssp.backend.branching import computed_once, when
+from jaxssp.backend.branching import computed_once, reads_its_argument, when
 from jaxssp.backend.calls import Role, batched_as, strongly_typed
 from jaxssp.core.checks import as_float, check_same_kind, float_array, reward_table
-from jaxssp.core.settings import evolve, is_as_recent
+from jaxssp.core.settings import evolve
 from jaxssp.core.types import PyTree
+from jaxssp.game.adversary import may_change
 from jaxssp.game.faults import Fault
 from jaxssp.game.feedback import Feedback
 from jaxssp.game.keys import Keys
 from jaxssp.game.ledger import Ledger, Scale, Stretch
+from jaxssp.game.rules import Layered, Position, rules_of
 from jaxssp.game.setup import Setup
 from jaxssp.model.dynamics import Dynamics
 from jaxssp.model.task import Task
 from jaxssp.model.unrolling import EVALUATING
 from jaxssp.parts.estimators import picked
 from jaxssp.parts.rewards import paid
-from jaxssp.solvers.paths import Path, sampled
-from jaxssp.solvers.values import POLICY_TOLERANCE, Table, scored
+from jaxssp.solvers.paths import Path
+from jaxssp.solvers.values import POLICY_TOLERANCE, Table
 
 
 class State(NamedTuple):
@@ -32,6 +34,7 @@ class State(NamedTuple):
     adversary: PyTree
     ledger: Ledger
     fault: Fault
+    position: Position
 
 
 class Game(NamedTuple):
@@ -50,37 +53,50 @@ class Game(NamedTuple):
         return cls(setup, *tasks, scale, Keys.of(setup.seeds))
 
     @property
-    def truth(self) -> Dynamics:
-        """Made where it is used, so that it is seen to be the same as a learner's."""
-        return Dynamics.of(self.setup.mdp)
+    def rules(self) -> Layered:
+        return rules_of(self.setup.mdp)
 
     def begin(self) -> State:
         learner = self.setup.learner.init(self.learners_task, self.keys.learner.to_begin)
         adversary = self.setup.adversary.init(self.adversarys_task, self.keys.adversary.to_begin)
         learner, adversary = jax.tree.map(strongly_typed, (learner, adversary))
         fault = Fault.none().noting_failures(learner, 0)
-        return State(learner, adversary, Ledger.blank(self.truth.shape), fault)
+        ledger = Ledger.blank(self.setup.mdp.shape)
+        return State(learner, adversary, ledger, fault, self.rules.first_position())
 
     def play(self, state: State, episode: Int[Array, ""]) -> State:
         """What no one reads, such as the path under full information, is never computed."""
         learner, adversary, keys = self.setup.learner, self.setup.adversary, self.keys
         stretch, fault = self._with_rewards(state, episode)
         policy = self.policy(state, episode)
-        path = sampled(self.truth, policy, keys.path, episode)
+        is_watched = state.position is not None and self.is_watched(state)
+        turn = self.rules.turn(policy, state.position, keys.path, episode, is_watched)
 
-        told = self._feedback(path, policy, stretch.rewards)
+        told = self._feedback(turn.path, policy, stretch.rewards)
         learnt = learner.update(
             self.learners_task, state.learner, told, keys.learner.to_update(episode)
         )
-        seen, key = path if adversary.adaptive else None, keys.adversary.to_update(episode)
+        seen, key = turn.path if adversary.adaptive else None, keys.adversary.to_update(episode)
         adapted = adversary.update(self.adversarys_task, state.adversary, seen, key)
 
         # Last, so that it shares the work of a learner that has evaluated the same arrays.
-        score = scored(self.truth, policy, stretch.rewards)
+        score = self.rules.score(policy, stretch.rewards, turn)
         learnt = _successor(learner, state.learner, learnt)
         fault = fault.noting_score(score, episode, learnt)
         ledger = state.ledger.after_earning(score.value)._replace(stretch=stretch)
-        return State(learnt, _successor(adversary, state.adversary, adapted), ledger, fault)
+        adapted = _successor(adversary, state.adversary, adapted)
+        return State(learnt, adapted, ledger, fault, turn.following)
+
+    def is_watched(self, state: State) -> bool:
+        """Whether what the learner or the adversary does may depend on the path."""
+        learner, table = self.setup.learner, state.ledger.stretch.rewards
+
+        def update(path: Path) -> PyTree:
+            told, key = self._feedback(path, table, table), self.keys.learner.to_begin
+            return learner.update(self.learners_task, state.learner, told, key)
+
+        steps = jnp.zeros(len(table), jnp.int32)
+        return bool(self.setup.adversary.adaptive) or reads_its_argument(update, Path(steps, steps))
 
     def policy(self, state: State, episode: Int[ArrayLike, ""]) -> Float[Array, "L S A"]:
         """What the learner plays: 0 at pairs that do not exist, and with rows that sum to 1."""
@@ -89,14 +105,13 @@ class Game(NamedTuple):
             f"the policy of {type(learner).__name__}",
             learner.policy(self.learners_task, state.learner, key),
         )
-        return _renormalised(
-            self.truth, float_array(name, _present(name, given), self.truth.shape, "L, S, A")
-        )
+        table = float_array(name, _present(name, given), self.setup.mdp.shape, "L, S, A")
+        return _renormalised(Dynamics.of_any(self.setup.mdp), table)
 
     def measure(self, state: State, episodes: ArrayLike) -> tuple[dict[str, Array], Array]:
         """Regret and reward after so many episodes, and the present comparator's value."""
-        best = state.ledger.best(self.truth, episodes)
-        steps = as_float(episodes) * self.truth.layout.depth
+        best = self.rules.best(state.ledger.totals(episodes))
+        steps = as_float(episodes) * self.rules.steps
         return state.ledger.outcome(best, self.scale, steps), best
 
     def diagnostics(self, state: State) -> dict[str, Array]:
@@ -124,21 +139,19 @@ class Game(NamedTuple):
             shifted = jnp.where(task.available, self.scale.shift(drawn), 0)
             return state.ledger.stretch.followed_by(shifted, episode), fault
 
-        # A subclass with rewards of its own does not inherit the times at which they change.
-        is_stated = is_as_recent(type(adversary), "rewards_change", ("init", "rewards", "update"))
-        changes = adversary.rewards_change(episode) if is_stated else True
+        changes = may_change(adversary, episode)
         is_due = changes is True or changes | (episode == 0)
         return when(is_due, renewed, (state.ledger.stretch, state.fault))
 
-    def _feedback(self, path: Path, policy: Table, signed: Table) -> Feedback:
+    def _feedback(self, path: Path | None, policy: Table, signed: Table) -> Feedback:
         floor = self.scale.floor if self.setup.is_signed else 0
-        on_path = picked(path, signed) - floor
+        seen = (None, None, None) if path is None else (*path, picked(path, signed) - floor)
         if self.setup.learner.feedback == "bandit":
-            return Feedback(*path, on_path, policy=policy)
+            return Feedback(*seen, policy=policy)
         if not self.setup.is_signed:
-            return Feedback(*path, on_path, signed, policy)
+            return Feedback(*seen, signed, policy)
         rewards = jnp.where(self.learners_task.available, signed - floor, 0)
-        return evolve(Feedback(*path, on_path, rewards, policy), _signed=signed)
+        return evolve(Feedback(*seen, rewards, policy), _signed=signed)
 
 
 @batched_as(Role.NORMALISES)

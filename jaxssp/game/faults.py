@@ -26,6 +26,7 @@ class Cause(enum.IntEnum):
     POLICY = 2
     LEARNER = 3
     NOT_FINITE = 4
+    IMPROPER = 5
 
 
 class Fault(NamedTuple):
@@ -52,6 +53,7 @@ class Fault(NamedTuple):
         """In the order of cause and effect."""
         fault = self._noting(score.flawed_state >= 0, Cause.POLICY, episode, *score[1:])
         fault = fault.noting_failures(learners_state, episode)
+        fault = fault._noting(score.value == -jnp.inf, Cause.IMPROPER, episode)
         return fault._noting(~jnp.isfinite(score.value), Cause.NOT_FINITE, episode)
 
     def noting_failures(self, learners_state: PyTree, episode: ArrayLike) -> "Fault":
@@ -102,6 +104,8 @@ def explain(
             return f"the policy at layer {k}, state {state} is invalid: {why}"
         case Cause.LEARNER:
             return statuses(learners_state)[int(fault.place)].failure
+        case Cause.IMPROPER:
+            return "the policy is improper: there is a chance that it never reaches a goal"
         case _:
             return (
                 "the expected reward is NaN or infinite: check the learner's settings and the MDP"

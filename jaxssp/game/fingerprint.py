@@ -21,6 +21,7 @@ from jaxssp.game.adversary import Adversary
 from jaxssp.game.digests import Digests, is_callback, is_draw, package_of
 from jaxssp.game.feedback import Feedback
 from jaxssp.game.learner import Learner
+from jaxssp.model.cycles import WITH_PATHS
 from jaxssp.model.mdp import MDP
 from jaxssp.model.task import EpisodesNeeded, Task, for_any_episodes
 from jaxssp.solvers.paths import Path
@@ -58,7 +59,8 @@ def _play(call: Call, player: Learner | Adversary, task: Task) -> None:
             jax.ShapeDtypeStruct(shape, default_float()) for shape in (task.shape[:1], task.shape)
         )
         shown = table if player.feedback == "full" else None
-        told = evolve(jax.eval_shape(Feedback, *path, earned, shown, table), _signed=shown)
+        seen = (*path, earned) if task.kind in WITH_PATHS else (None,) * 3
+        told = evolve(jax.eval_shape(Feedback, *seen, shown, table), _signed=shown)
         call("policy", task, state, key)
         call("update", task, state, told, key)
         call("diagnostics", task, state)

@@ -1,14 +1,18 @@
 """The protocol of a learner."""
 
+from typing import cast
+
 import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
+import jaxssp
 from jaxssp.core.checks import is_traced, whole_number
 from jaxssp.core.settings import Player
 from jaxssp.core.types import PyTree
 from jaxssp.game.feedback import Feedback
 from jaxssp.game.reward_range import checked_bounds
+from jaxssp.model.cycles import CALLED, KINDS, WITH_PATHS
 from jaxssp.model.mdp import MDP, check_mdp
 from jaxssp.model.sizes import Sizes
 from jaxssp.model.task import Task
@@ -22,12 +26,14 @@ class Learner(Player):
     """Subclass this, declare hyper-parameters as annotated fields, and write the rule for one run.
 
     By default a learner has full information and does not know the transitions. Its class can set
-    `feedback = "bandit"` and `knows_transitions = True`.
+    `feedback = "bandit"` and `knows_transitions = True`. It plays on every kind of MDP, unless it
+    lists those that it is defined on, as in `kinds = ("layered",)`.
     """
 
     # Not annotated, so that they are no fields unless a subclass makes them so.
     feedback = "full"
     knows_transitions = False
+    kinds = cast(tuple[str, ...], KINDS)
 
     def init(self, task: Task, key: PRNGKeyArray) -> PyTree:
         """The state before the first episode: any pytree of arrays."""
@@ -55,6 +61,24 @@ class Learner(Player):
         """
         return filled_in(self)
 
+    def check_plays_on(self, kind: str) -> None:
+        """Raise unless it is defined on this kind of MDP."""
+        name = type(self).__name__
+        if kind not in self.kinds:
+            ours = (getattr(jaxssp, name) for name in dir(jaxssp) if name[0].isupper())
+            others = [
+                x.__name__ for x in ours if x is not Learner and kind in getattr(x, "kinds", ())
+            ]
+            raise ValueError(
+                f"{name} is not defined on {CALLED[kind]}, but only where the kind is "
+                f"{' or '.join(self.kinds)}. Those that are defined there: {', '.join(others)}"
+            )
+        if self.feedback == "bandit" and kind not in WITH_PATHS:
+            raise ValueError(
+                f"{name} has bandit feedback, but {CALLED[kind]} has no path: that needs a layered "
+                "or a continuing MDP"
+            )
+
     def unit_bound(self, mdp: MDP, sizes: Sizes) -> Bound:
         """The bound for rewards in [0, 1], from which `bound` is made.
 
@@ -76,7 +100,8 @@ class Learner(Player):
             whole_number("episodes", episodes),
             checked_bounds("the reward", bounds),
         )
-        span = max(high, 0) - min(low, 0) if mdp.added.any() else high - low
+        has_zero = mdp.added.any() or mdp.kind == "shortest_path"
+        span = max(high, 0) - min(low, 0) if has_zero else high - low
         unit_bound, largest = (
             vars(type(self)).get("unit_bound", Learner.unit_bound),
             Bound(0.0, None),

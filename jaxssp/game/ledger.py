@@ -7,9 +7,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxssp.backend.sums import Compensated
 from jaxssp.core.checks import as_float
-from jaxssp.model.dynamics import Dynamics
 from jaxssp.parts.sums import Sum
-from jaxssp.solvers.values import planned
 
 
 class Scale(NamedTuple):
@@ -75,10 +73,9 @@ class Ledger(NamedTuple):
     def after_earning(self, value: Float[Array, ""]) -> "Ledger":
         return self._replace(earned=self.earned.plus(value).settle())
 
-    def best(self, dynamics: Dynamics, episodes: ArrayLike) -> Float[Array, ""]:
-        """The best fixed policy's value since the comparator last switched."""
-        totals = self.stretch.totals.digits.plus(self.stretch.owed(episodes)).total
-        return planned(dynamics, totals, often=False)[0]
+    def totals(self, episodes: ArrayLike) -> Float[Array, "L S A"]:
+        """What each pair has paid since the comparator last switched."""
+        return self.stretch.totals.digits.plus(self.stretch.owed(episodes)).total
 
     def outcome(self, best: Array, scale: Scale, steps: Array) -> dict[str, Float[Array, ""]]:
         """Regret and reward in the user's units, after so many steps in all."""

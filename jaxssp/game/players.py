@@ -37,13 +37,23 @@ def episode_count(adversary: Adversary, episodes: object) -> int:
 
 
 def reward_bounds(mdp: MDP, adversary: Adversary) -> Float[Any, " 2"]:
-    """The adversary's bounds, widened to include the 0 that added states pay."""
+    """The adversary's bounds, widened to include the 0 that added states and goals pay."""
+    adversary.check_plays_on(mdp.kind)
     low, high = checked_bounds(type(adversary).__name__, adversary.bounds_on(mdp))
     if adversary.bounds is not None and not is_traced(low, high):
         check_resolution(f"the bounds of {type(adversary).__name__}", low, high)
+    has_goal = mdp.kind == "shortest_path"
+    if has_goal and not is_traced(high) and high > 0:
+        raise ValueError(
+            f"a shortest path's rewards cannot be positive, but those of {type(adversary).__name__} "
+            f"have the bounds ({low:g}, {high:g}). If they are costs, wrap it in "
+            "jaxssp.adversaries.Losses"
+        )
     xp = jnp if is_traced(low, high, mdp) else np
-    widened = xp.stack([xp.minimum(low, 0.0), xp.maximum(high, 0.0)])
-    return xp.where(mdp.added.any(), widened, xp.stack([xp.asarray(low), xp.asarray(high)]))
+    widened = xp.stack([xp.minimum(low, 0.0), xp.maximum(high, 0.0) * (not has_goal)])
+    return xp.where(
+        mdp.added.any() | has_goal, widened, xp.stack([xp.asarray(low), xp.asarray(high)])
+    )
 
 
 def _check_instance(name: str, value: object, base: type) -> None:

@@ -23,7 +23,7 @@ class Setup(Settings):
     seeds: UInt32[Array | np.ndarray, "2 *R"]
     # The number of episodes, if a player needs it compiled in.
     fixed_episodes: int | None = static()
-    # Whether a reward may be negative.
+    # Whether a reward may be negative, and is then raised for the learner.
     is_signed: bool = static()
     # The learner's and the adversary's, so that edited code is compiled again.
     fingerprints: tuple[Fingerprint | None, ...] = static()
@@ -38,10 +38,12 @@ class Setup(Settings):
         bounds: Array | np.ndarray,
         seeds: Array | np.ndarray,
     ) -> Self:
+        learner.check_plays_on(mdp.kind)
         players = with_declared_floats(learner), with_declared_floats(adversary)
         prints = tuple(fingerprint(player, mdp, episodes) for player in players)
         fixed = episodes if any(found and found.reads_episodes for found in prints) else None
         is_signed = is_traced(bounds) or bool((np.asarray(bounds)[0] < 0).any())
+        is_signed &= mdp.kind != "shortest_path"
         given = mdp.without_labels(), *players, np.int32(episodes), bounds, seeds
         return cls(*given, fixed, is_signed, prints)
 

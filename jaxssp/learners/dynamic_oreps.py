@@ -63,7 +63,9 @@ class DynamicOREPS(Learner):
     @parts.compiled
     def update(self, task: Task, state: State, feedback: Feedback, key: PRNGKeyArray) -> State:
         (rates, used), share = self.rates(task), 1 / task.sizes.episodes
-        hedge_rate = jnp.sqrt(8 * jnp.log(used.astype(float)) * share) / task.shape[0]
+        hedge_rate = jnp.sqrt(8 * jnp.log(used.astype(float)) * share) / parts.longest_episode(
+            task.mdp, stand_in=state.first.sum()
+        )
         rewards = jnp.where(task.available, feedback.signed_rewards, 0)
 
         def with_copy(i: Array, new: State) -> State:
@@ -92,11 +94,14 @@ class DynamicOREPS(Learner):
 
     def unit_bound(self, mdp: MDP, sizes: parts.Sizes) -> parts.Bound:
         """The slowest copy's regret, to which mixing adds `L / eta`, and Hedge's."""
-        steps = sizes.depth * sizes.episodes
+        if mdp.kind in ("continuing", "shortest_path"):
+            return parts.Bound.none("a bound has been derived only for episodes of a fixed length")
+        length = float(parts.longest_episode(mdp, stand_in=0))
+        steps, entropy = length * sizes.episodes, sizes.entropy * length / sizes.depth
         if sizes.entropy == 0:
             return parts.Bound(0.0, parts.EVERY_RUN)
-        eta = np.sqrt(8 * sizes.entropy / steps)
+        eta = np.sqrt(8 * entropy / steps)
         copies = max(np.floor(np.log2(TOP_RATE / eta)) + 2, 1)
-        hedge = sizes.depth * np.sqrt(sizes.episodes * np.log(copies) / 2)
-        slowest = (sizes.entropy + sizes.depth) / eta + eta * steps / 8
+        hedge = length * np.sqrt(sizes.episodes * np.log(copies) / 2)
+        slowest = (entropy + length) / eta + eta * steps / 8
         return parts.Bound(float(slowest + hedge), parts.EVERY_RUN)

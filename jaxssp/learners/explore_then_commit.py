@@ -23,6 +23,8 @@ class ExploreThenCommit(Learner):
     eta: float | None = None
     eta_scale: float = 1.0
 
+    kinds = ("layered",)
+
     def __post_init__(self) -> None:
         parts.check_rate(self)
         parts.whole_setting(self, "explore", least=0)

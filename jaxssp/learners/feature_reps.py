@@ -20,6 +20,7 @@ class FeatureREPS(Learner):
     eta_scale: float = 1.0
 
     knows_transitions = True
+    kinds = ("layered",)
 
     def __post_init__(self) -> None:
         parts.check_rate(self)

@@ -36,6 +36,8 @@ class FPOP(Learner):
     confidence: str = "nested"
     eta_scale: float = 1.0
 
+    kinds = ("layered",)
+
     def __post_init__(self) -> None:
         parts.check_rate(self, positive=True)
         parts.check_confidence(self)

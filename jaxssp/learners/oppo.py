@@ -25,6 +25,8 @@ class OPPO(Learner):
     radius_scale: float = 1.0
     eta_scale: float = 1.0
 
+    kinds = ("layered",)
+
     def __post_init__(self) -> None:
         parts.check_rate(self)
         parts.check_confidence(self)

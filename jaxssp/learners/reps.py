@@ -26,6 +26,7 @@ class REPS(Learner):
     epsilon: float | None = None
 
     knows_transitions = True
+    kinds = ("layered",)
 
     def __post_init__(self) -> None:
         parts.check_number("REPS's epsilon", self.epsilon, positive=True, optional=True)

@@ -27,6 +27,8 @@ class UCOREPS(Learner):
     radius_scale: float = 1.0
     eta_scale: float = 1.0
 
+    kinds = ("layered",)
+
     def __post_init__(self) -> None:
         parts.check_rate(self)
         parts.check_confidence(self)

@@ -24,6 +24,8 @@ class UCBVI(Learner):
     delta: float | None = None
     radius_scale: float = 1.0
 
+    kinds = ("layered",)
+
     def __post_init__(self) -> None:
         parts.check_confidence(self)
 

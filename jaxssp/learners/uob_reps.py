@@ -29,6 +29,7 @@ class UOBREPS(Learner):
     gamma: float | None = None
 
     feedback = "bandit"
+    kinds = ("layered",)
 
     def __post_init__(self) -> None:
         parts.check_rate(self)

@@ -14,7 +14,6 @@ from jaxssp.backend import layers
 from jaxssp.backend.arrays import (
     indices_along,
     per_run,
-    run_ids,
     runs_in,
     stored,
     sum_of,
@@ -22,12 +21,12 @@ from jaxssp.backend.arrays import (
 )
 from jaxssp.backend.kernel import fenced
 from jaxssp.backend.layers import Layered, Layout, PerLayer
-from jaxssp.backend.lookup import IN_BOUNDS, entry_at, row_at
+from jaxssp.backend.lookup import entry_at, row_at, rows_of
 from jaxssp.backend.products import add_at, matmul
 from jaxssp.core.checks import default_float
 from jaxssp.core.settings import Settings, static
 from jaxssp.core.types import PyTree
-from jaxssp.model.mdp import MDP, check_single
+from jaxssp.model.mdp import MDP, check_kind, check_single
 from jaxssp.model.unrolling import is_worth_unrolling
 
 
@@ -45,11 +44,7 @@ class Layer(NamedTuple):
     def by_slot(self, values: Shaped[Array, "S_next R"]) -> Shaped[Array, "#S #A K R"]:
         """The value of the state that each slot of each row leads to."""
         values = fenced(values)
-        if self.successors is None:
-            return values[None, None]
-        if self.successors.shape[-1] == 1:
-            return values.at[self.successors[..., 0]].get(**IN_BOUNDS)
-        return values.at[self.successors, run_ids(values, self._runs(values))].get(**IN_BOUNDS)
+        return values[None, None] if self.successors is None else rows_of(values, self.successors)
 
     def expect(self, values: Float[Array, "S_next R"]) -> Float[Array, "S A R"]:
         """The mean of `values` after each state and action."""
@@ -96,13 +91,21 @@ class Dynamics(Settings):
     @staticmethod
     def of(mdp: MDP) -> "Dynamics":
         check_single(mdp)
+        check_kind("a part that works layer by layer", mdp, "layered")
+        return Dynamics.of_any(mdp)
+
+    @staticmethod
+    def of_any(mdp: MDP) -> "Dynamics":
+        """For code that does not follow the moves of an MDP with cycles for more than one step."""
+        check_single(mdp)
         rows = (
             None if mdp.probabilities is None else jnp.asarray(mdp.probabilities, default_float())
         )
         lists = None if mdp.successors is None else jnp.asarray(mdp.successors)
         available, playable, next_real = _real_states(mdp.available)
-        stacked = Layer(available, playable, next_real, lists, rows)
-        shared = any(len(rows) < mdp.shape[0] for rows in jax.tree.leaves(stacked))
+        loops = mdp.kind != "layered"
+        stacked = Layer(available, playable, available.any(2) if loops else next_real, lists, rows)
+        shared = loops or any(len(rows) < mdp.shape[0] for rows in jax.tree.leaves(stacked))
         layout = Layout((*mdp.widths, mdp.shape[1] if shared else 1), unrolled=False)
         return Dynamics(stacked, stacked, jnp.asarray(mdp.start, default_float()), layout)
 

@@ -1,8 +1,8 @@
-"""The layered MDP."""
+"""The MDP: layered, or one layer that leads to itself."""
 
 from collections.abc import Iterable, Sequence
 from types import ModuleType
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Self, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,8 @@ from jaxssp.core.checks import check_shape, default_float, is_traced, whole_numb
 from jaxssp.core.inputs import plain_array
 from jaxssp.core.settings import Settings, evolve, static
 from jaxssp.core.types import EitherArray, PyTree
-from jaxssp.model import tables
+from jaxssp.model import cycles, tables
+from jaxssp.model.cycles import CALLED, Cycles
 from jaxssp.model.labels import Labels, as_labels
 from jaxssp.model.tables import Table
 
@@ -23,9 +24,15 @@ if TYPE_CHECKING:
 
 MOST_LAYERS = 100_000
 
+M = TypeVar("M", bound="MDP")
+Looping: TypeAlias = ArrayLike | Sequence[ArrayLike | sparse.sparray | sparse.spmatrix]
+
 
 class MDP(Settings):
-    """A loop-free MDP without rewards. Build one with `from_layers`, `unroll` or `stack`.
+    """An MDP without rewards.
+
+    `from_layers` and `unroll` build a layered one. `continuing`, `discounted` and `shortest_path`
+    build one with cycles, whose shape is `(1, S, A)`. `kind` is "layered" or one of those names.
 
     It is a pytree. Constructors keep NumPy arrays in float64, so the same MDP serves every device
     and precision. The first axis of the transitions has length 1 if all layers share them.
@@ -40,6 +47,10 @@ class MDP(Settings):
     successors: Int[np.ndarray, "*stack #L S A K"] | None
     widths: tuple[int, ...] = static()
     labels: Labels | None = None
+    kind: str = static("layered")
+    cycles: Cycles | None = None
+    # How many states in a row of `cycles.order` a pair spans, or 0 if systems are to be iterated.
+    window: int = static(0)
 
     @classmethod
     def from_layers(
@@ -67,7 +78,7 @@ class MDP(Settings):
     @classmethod
     def unroll(
         cls,
-        transitions: ArrayLike | Sequence[ArrayLike | sparse.sparray | sparse.spmatrix],
+        transitions: Looping,
         *,
         layout: str,
         horizon: int,
@@ -81,6 +92,85 @@ class MDP(Settings):
         """
         table = tables.looping_table(transitions, layout, available)
         return cls.from_tables([table] * whole_number("horizon", horizon, most=MOST_LAYERS), start)
+
+    @classmethod
+    def continuing(
+        cls,
+        transitions: Looping,
+        *,
+        layout: str,
+        start: ArrayLike,
+        available: ArrayLike | None = None,
+    ) -> Self:
+        """An MDP that never resets. An episode is one step, and a policy's value is its gain.
+
+        It must be weakly communicating. The arguments are as for `unroll`.
+        """
+        table = tables.looping_table(transitions, layout, available, place="")
+        return cls.from_looping("continuing", table, start, np.zeros(len(table.available)))
+
+    @classmethod
+    def discounted(
+        cls,
+        transitions: Looping,
+        *,
+        layout: str,
+        discount: float,
+        start: ArrayLike,
+        available: ArrayLike | None = None,
+    ) -> Self:
+        """An MDP whose episodes are worth the sum of `discount^k r_k`, from `k = 0`.
+
+        `discount` is in [0, 1). The other arguments are as for `unroll`.
+        """
+        table = tables.looping_table(transitions, layout, available, place="")
+        stop = cycles.stop_of_discount(discount, len(table.available))
+        return cls.from_looping("discounted", table, start, stop)
+
+    @classmethod
+    def shortest_path(
+        cls,
+        transitions: Looping,
+        *,
+        layout: str,
+        start: ArrayLike,
+        goal: ArrayLike,
+        available: ArrayLike | None = None,
+        max_length: float | None = None,
+    ) -> Self:
+        """An MDP whose episodes last until they reach a `goal`: an index, or a list of them.
+
+        Rewards are at most 0. Goals have no available action, and their rows are ignored.
+        `max_length` caps the expected length of a trip in `project` and O-REPS. The other
+        arguments are as for `unroll`.
+        """
+        rows, shape = tables.looping_rows(transitions, layout)
+        is_goal = cycles.goal_mask(goal, shape[0])
+        mask = tables.checked_mask(available, shape, place="") & ~is_goal[:, None]
+        table = tables.checked_table(rows, shape, mask, place="")
+        return cls.from_looping("shortest_path", table, start, 1.0 * is_goal, max_length)
+
+    @classmethod
+    def from_looping(
+        cls,
+        kind: str,
+        table: Table,
+        start: ArrayLike,
+        stop: Float[np.ndarray, " S"],
+        max_length: float | None = None,
+        added: Bool[np.ndarray, " S"] | bool = False,
+        names: Sequence[str] | None = None,
+    ) -> Self:
+        """For the library's own readers and problems: an MDP with cycles from a checked table."""
+        states, cap = len(stop), cycles.checked_cap(max_length)
+        first = tables.start_distribution(start, states)
+        cycles.check_well_posed(kind, table, first, stop, cap, names or range(states))
+        rows, successors = tables.pack([table])
+        order, window = cycles.banded(kind, table, stop, is_dense=successors is None)
+        own = Cycles(stop, np.array(cap), order, np.argsort(order).astype(np.int32), np.ones(()))
+        arrays = table.available[None], first, np.full((1, states), added), rows, rows > 0
+        mdp = cls(*arrays, successors, (states,), None, kind, own, window)
+        return _read_only(mdp._with_contraction())
 
     @classmethod
     def from_tables(
@@ -107,9 +197,7 @@ class MDP(Settings):
         first = np.pad(first, (0, shape[1] - widths[0]))
         support = packed.probabilities > 0
         mdp = cls(available, first, is_added, packed[0], support, packed.successors, widths)
-        for array in jax.tree.leaves(mdp):
-            array.flags.writeable = False
-        return mdp
+        return _read_only(mdp)
 
     @classmethod
     def stack(cls, mdps: Sequence["MDP"]) -> "MDP":
@@ -120,6 +208,11 @@ class MDP(Settings):
         for i, mdp in enumerate(mdps):
             check_single(mdp, f"entry {i}")
             check_shape(f"entry {i} of the stack", mdp.shape, mdps[0].shape, "L, S, A")
+            if mdp.kind != mdps[0].kind:
+                raise ValueError(
+                    f"entry {i} of the stack is {CALLED[mdp.kind]}, and entry 0 is "
+                    f"{CALLED[mdps[0].kind]}"
+                )
         if any(mdp.successors is None for mdp in mdps):
             mdps = [mdp._densely_stored() for mdp in mdps]
         if any(mdp.labels is not None for mdp in mdps):
@@ -130,7 +223,8 @@ class MDP(Settings):
             mdps = [evolve(mdp, labels=own) for mdp, own in zip(mdps, padded, strict=True)]
         widths = tuple(map(max, zip(*(mdp.widths for mdp in mdps), strict=True)))
         depth, _, _, slots = np.max([mdp.probabilities.shape for mdp in mdps], axis=0)
-        alike = [evolve(mdp._padded_to(depth, slots), widths=widths) for mdp in mdps]
+        window = max(mdp.window for mdp in mdps) * all(mdp.window for mdp in mdps)
+        alike = [evolve(mdp._padded_to(depth, slots), widths=widths, window=window) for mdp in mdps]
         return jax.tree.map(lambda *leaves: _namespace(leaves).stack(leaves), *alike)
 
     @property
@@ -147,13 +241,30 @@ class MDP(Settings):
     def __repr__(self) -> str:
         storage = "dense" if self.successors is None else "successor lists"
         stacked = "" if self.stack_size is None else f", stack of {self.stack_size}"
-        return f"MDP(shape={self.shape}, {storage}{stacked})"
+        kind = "" if self.kind == "layered" else f"{self.kind}, "
+        return f"MDP({kind}shape={self.shape}, {storage}{stacked})"
+
+    @property
+    def discount(self) -> Float[EitherArray, "*stack"] | None:
+        """None unless the MDP is discounted."""
+        return 1 - self.cycles.stop[..., 0] if self.cycles and self.kind == "discounted" else None
+
+    @property
+    def goal(self) -> Bool[EitherArray, "*stack S"] | None:
+        """Which states end a trip. None unless the MDP is a shortest path."""
+        return self.cycles.stop == 1 if self.cycles and self.kind == "shortest_path" else None
+
+    @property
+    def max_length(self) -> Float[EitherArray, "*stack"] | None:
+        """A shortest path's cap, which is infinite if none was given. None for other kinds."""
+        return self.cycles.max_length if self.cycles and self.kind == "shortest_path" else None
 
     @property
     def state_labels(self) -> Shaped[np.ndarray, "L S"]:
         """Each state's label, or else its index, as text. It is empty where there is no state."""
         labels = self._readable_labels()
-        return np.where(np.any(self.available, axis=-1), labels.names_at(labels.states), "")
+        exists = np.any(self.available, axis=-1) | (self.kind != "layered")
+        return np.where(exists, labels.names_at(labels.states), "")
 
     @property
     def action_labels(self) -> Shaped[np.ndarray, "L S A"]:
@@ -218,7 +329,7 @@ class MDP(Settings):
         return pd.DataFrame(table)
 
     def dense_transitions(self) -> Float[Array, "*stack L S A S"]:
-        """The probability of each next state. The last layer leads to index 0."""
+        """The probability of each next state. The last of a layered MDP leads to index 0."""
         if self.stack_size is not None:
             return jax.vmap(MDP.dense_transitions)(self)
         dense = self._padded_to(self.shape[0], self.probabilities.shape[-1])._densely_stored()
@@ -235,7 +346,8 @@ class MDP(Settings):
         dense = xp.asarray(plain_array(p), dtype=np.float64 if xp is np else default_float())
         check_shape("p", dense.shape, (*self.shape, self.shape[1]), "L, S, A, S")
         mdp = self._padded_to(self.shape[0], self.probabilities.shape[-1])
-        matters = mdp.available & (np.arange(self.shape[0]) < self.shape[0] - 1)[:, None, None]
+        leads_on = (np.arange(self.shape[0]) < self.shape[0] - 1) | (self.kind != "layered")
+        matters = mdp.available & leads_on[:, None, None]
         slots = dense if mdp.successors is None else xp.take_along_axis(dense, mdp.successors, -1)
         slots = xp.where(mdp.support, xp.where(matters[..., None], slots, 1.0), 0.0)
         sums = slots.sum(axis=-1, keepdims=True)
@@ -247,7 +359,21 @@ class MDP(Settings):
         # Masked again, so that a cotangent that overflows off the support cannot spread.
         rows = xp.where(mdp.support, slots / xp.where(sums > 0, sums, 1.0), 0.0)
         labels = None if self.labels is None else self.labels.outdated()
-        return evolve(mdp, probabilities=poison * rows, labels=labels)
+        mdp = evolve(mdp, probabilities=poison * rows, labels=labels)._with_contraction()
+        if xp is np and mdp.cycles is not None:
+            moves = np.where(matters[..., None], dense, 0).reshape(-1, self.shape[1])
+            table = tables.Table(sparse.csr_array(moves), np.asarray(mdp.available[0]))
+            table.rows.data /= np.repeat(moves.sum(axis=1), np.diff(table.rows.indptr))
+            given = np.asarray(mdp.start), np.asarray(mdp.cycles.stop), float(mdp.cycles.max_length)
+            cycles.check_well_posed(self.kind, table, *given, range(self.shape[1]))
+        return mdp
+
+    def _with_contraction(self) -> Self:
+        if self.cycles is None or self.kind != "continuing":
+            return self
+        xp, lists = _namespace(self), None if self.successors is None else self.successors[0]
+        found = cycles.contraction(self.probabilities[0], lists, self.available[0], xp)
+        return evolve(self, cycles=self.cycles._replace(contraction=xp.asarray(found)))
 
     def _own_labels(self) -> Labels:
         return Labels.numbered(self.shape) if self.labels is None else self.labels
@@ -307,6 +433,18 @@ def check_mdp(mdp: object, name: str = "mdp") -> None:
         pair = isinstance(mdp, tuple) and len(mdp) == 2 and isinstance(mdp[0], MDP)
         hint = ": unpack the pair that the problem or reader returned" if pair else ""
         raise TypeError(f"{name} must be a jaxssp.MDP, not {type(mdp).__name__}{hint}")
+
+
+def check_kind(what: str, mdp: MDP, *kinds: str) -> None:
+    if mdp.kind not in kinds:
+        needed = " or ".join(CALLED[kind] for kind in kinds)
+        raise ValueError(f"{what} needs {needed}, and this is {CALLED[mdp.kind]}")
+
+
+def _read_only(mdp: M) -> M:
+    for array in jax.tree.leaves(mdp):
+        array.flags.writeable = False
+    return mdp
 
 
 def _namespace(*trees: PyTree) -> ModuleType:

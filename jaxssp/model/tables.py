@@ -59,8 +59,16 @@ def dense_table(name: str, transitions: object, available: object, place: str) -
     return checked_table(array.reshape(-1, following), (states, actions), available, place)
 
 
-def looping_table(transitions: object, layout: str, available: object) -> Table:
-    """The table of an array `[S, A, S]` or `[A, S, S]`, or of a list of its sparse slices."""
+def looping_table(
+    transitions: object, layout: str, available: object, place: str = "every layer"
+) -> Table:
+    return checked_table(*looping_rows(transitions, layout), available, place)
+
+
+def looping_rows(
+    transitions: object, layout: str
+) -> tuple[np.ndarray | sparse.sparray, tuple[int, ...]]:
+    """The rows and `(S, A)` of `[S, A, S]` or `[A, S, S]`, or of a list of its sparse slices."""
     check_choice("layout", layout, ("state-first", "action-first"))
     if isinstance(transitions, np.ndarray) and transitions.dtype == object:
         transitions = transitions.tolist()
@@ -81,7 +89,7 @@ def looping_table(transitions: object, layout: str, available: object) -> Table:
     if len(shape) != 3 or 0 in shape or shape[state_axis] != shape[2]:
         raise ValueError(f"{layout} transitions must have shape [{axes}], not {shape}")
     order = np.arange(shape[0] * shape[1]).reshape(shape[:2]).swapaxes(0, state_axis)
-    return checked_table(rows[order.ravel()], order.shape, available, "every layer")
+    return rows[order.ravel()], order.shape
 
 
 def listed_table(
@@ -103,13 +111,13 @@ def checked_table(
     rows: np.ndarray | sparse.sparray, shape: tuple[int, ...], available: object, place: str
 ) -> Table:
     """Drop the unavailable rows, refuse those that are no distributions, and renormalise."""
-    mask = np.ones(shape, bool) if available is None else _mask(available, shape, place)
+    mask = checked_mask(available, shape, place)
     entries = sparse.coo_array(rows, dtype=np.float64)
     kept = mask.ravel()[entries.row] & (entries.data != 0)
     row, column, data = entries.row[kept], entries.col[kept], entries.data[kept]
 
     def pair(index: int | np.integer) -> str:
-        return f"{place}, state {index // shape[1]}, action {index % shape[1]}"
+        return f"{place}, state {index // shape[1]}, action {index % shape[1]}".removeprefix(", ")
 
     if (bad := ~(np.isfinite(data) & (data > 0))).any():
         i = bad.argmax()
@@ -130,11 +138,12 @@ def row_tolerance(
     return np.minimum(ROUNDING_PER_ENTRY * entries, ROUNDING_PER_ROW)
 
 
-def _mask(available: object, shape: tuple[int, ...], place: str) -> Bool[np.ndarray, "S A"]:
-    mask = host_array(f"available ({place})", available)
-    check_shape(f"available ({place})", mask.shape, shape, "states, actions")
+def checked_mask(available: object, shape: tuple[int, ...], place: str) -> Bool[np.ndarray, "S A"]:
+    name = f"available ({place})" if place else "available"
+    mask = np.ones(shape) if available is None else host_array(name, available)
+    check_shape(name, mask.shape, shape, "states, actions")
     if not np.isin(mask, (0, 1)).all():
-        raise ValueError(f"available ({place}) must hold booleans, one for each state and action")
+        raise ValueError(f"{name} must hold booleans, one for each state and action")
     return mask.astype(bool)
 
 

@@ -9,7 +9,7 @@ from jaxssp.core.checks import default_float, is_traced, whole_number
 from jaxssp.core.promotion import standard_promotion
 from jaxssp.core.settings import Player, Settings, evolve, static
 from jaxssp.model.dynamics import Dynamics
-from jaxssp.model.mdp import MDP, check_mdp
+from jaxssp.model.mdp import MDP, check_kind, check_mdp
 from jaxssp.model.sizes import Sizes
 
 
@@ -35,12 +35,11 @@ class Task(Settings):
 
     def __init__(self, mdp: MDP, player: Player, *, episodes: Int[ArrayLike, ""]) -> None:
         check_mdp(mdp)
+        player.check_plays_on(mdp.kind)
         fixed = None if is_traced(episodes) else whole_number("episodes", episodes)
         vars(self).update(
             # The successor lists stay, since counts are kept in their slots.
-            _outline=mdp
-            if player.knows_transitions
-            else evolve(mdp, probabilities=None, support=None),
+            _outline=mdp if player.knows_transitions else _without_probabilities(mdp),
             _player=type(player).__name__,
             _episodes=episodes if fixed is None else np.int32(fixed),
             _fixed_episodes=fixed,
@@ -53,6 +52,11 @@ class Task(Settings):
     def shape(self) -> tuple[int, int, int]:
         """`(L, S, A)`."""
         return self._outline.shape
+
+    @property
+    def kind(self) -> str:
+        """One of "layered", "continuing", "discounted" and "shortest_path"."""
+        return self._outline.kind
 
     @property
     def available(self) -> Bool[Array, "L S A"]:
@@ -95,6 +99,7 @@ class Task(Settings):
 
         By default they are uniform over the real states of the next layer.
         """
+        check_kind("task.model", self._outline, "layered")
         next_real = dynamics_of(self).stacked.next_real
         support = self.available[..., None] & next_real[:, None, None]
         uniform = support / next_real.sum(axis=-1, dtype=default_float())[:, None, None, None]
@@ -112,12 +117,16 @@ def outline_of(task: Task) -> MDP:
     return task._outline
 
 
-def dynamics_of(task: Task, *, dense: bool = False) -> Dynamics:
+def dynamics_of(task: Task, *, dense: bool = False, any_kind: bool = False) -> Dynamics:
     """The layers and actions, without probabilities. If `dense`, each state has a slot."""
     successors = None if dense else task._outline.successors
-    return Dynamics.of(
-        evolve(task._outline, probabilities=None, support=None, successors=successors)
-    )
+    outline = evolve(_without_probabilities(task._outline), successors=successors)
+    return Dynamics.of_any(outline) if any_kind else Dynamics.of(outline)
+
+
+def _without_probabilities(mdp: MDP) -> MDP:
+    cycles = mdp.cycles and mdp.cycles._replace(contraction=None)
+    return evolve(mdp, probabilities=None, support=None, cycles=cycles)
 
 
 @jax.jit

@@ -20,7 +20,9 @@ from jaxssp.parts.counts import Counts, Epochs
 from jaxssp.parts.descent import Descent
 from jaxssp.parts.estimators import along_path, importance_weighted, path_occupancy
 from jaxssp.parts.feature_descent import FeatureDescent
-from jaxssp.parts.leader import leader
+from jaxssp.parts.lag import Lag
+from jaxssp.parts.leader import best_advantages, leader
+from jaxssp.parts.mixing import longest_episode, mixing_or_stand_in, mixing_steps, on_kind
 from jaxssp.parts.noise import Noise
 from jaxssp.parts.rates import Tuned, check_confidence, check_rate, filled_in, with_rate
 from jaxssp.parts.rewards import paid
@@ -28,6 +30,7 @@ from jaxssp.parts.set_descent import Balls, Boxes, SetDescent, upper_occupancy
 from jaxssp.parts.status import Status, nan_unless
 from jaxssp.parts.stepping import compiled
 from jaxssp.parts.sums import Sum
+from jaxssp.parts.tally import Tally
 from jaxssp.parts.weights import Weights, weights_bound, weights_rates
 from jaxssp.solvers.reach import least_visits
 
@@ -44,6 +47,7 @@ __all__ = [
     "Descent",
     "Epochs",
     "FeatureDescent",
+    "Lag",
     "Noise",
     "Number",
     "OptimisticPolicy",
@@ -51,10 +55,12 @@ __all__ = [
     "Sizes",
     "Status",
     "Sum",
+    "Tally",
     "Tuned",
     "Weights",
     "along_path",
     "ball_radii",
+    "best_advantages",
     "check_choice",
     "check_confidence",
     "check_number",
@@ -65,8 +71,12 @@ __all__ = [
     "leader",
     "least_visits",
     "log_term",
+    "longest_episode",
+    "mixing_or_stand_in",
+    "mixing_steps",
     "nan_unless",
     "numbers",
+    "on_kind",
     "paid",
     "path_occupancy",
     "repeat",

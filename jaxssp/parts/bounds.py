@@ -15,7 +15,7 @@ class Bound(NamedTuple):
     Attributes:
         value: The bound, or None.
         holds: "on every run", against any adversary, or "in the mean" over seeds, against one that
-            is not adaptive. None where `value` is.
+            is not adaptive. With cycles, it may name a further condition. None where `value` is.
         reason: Why `value` is None.
     """
 

@@ -10,12 +10,14 @@ from jaxssp.backend.arrays import spread
 from jaxssp.backend.calls import batched
 from jaxssp.core.checks import as_float
 from jaxssp.core.types import Number
+from jaxssp.model.chain import Chain
 from jaxssp.model.dynamics import Dynamics
 from jaxssp.model.task import Task, dynamics_of
 from jaxssp.model.unrolling import PROJECTING
 from jaxssp.parts.arguments import table
+from jaxssp.parts.flow_descent import Flow, first_flow, policy_of_flow, tilted_flow
 from jaxssp.parts.status import Status
-from jaxssp.solvers.descent import Iterate, greatest_entropy
+from jaxssp.solvers.descent import Iterate, first_iterate
 from jaxssp.solvers.iteration import gap_tolerance
 from jaxssp.solvers.sweeps import reproject
 from jaxssp.solvers.transforms import without_derivative
@@ -34,26 +36,39 @@ class Descent(NamedTuple):
     If a projection fails, `status` says so, and the arrays are NaN.
     """
 
-    iterate: Iterate
+    iterate: Iterate | Flow
     status: Status
 
     @classmethod
     def at_greatest_entropy(cls, task: Task) -> Self:
         """The projection of the all-ones vector. The uniform policy's occupancy is not it."""
-        dynamics = Dynamics.of(task.mdp)
-        iterate, converged = _first(dynamics, unrolled=dynamics.unrolls(PROJECTING))
+        return cls.at(task, None)
+
+    @classmethod
+    def at(cls, task: Task, log_weights: Float[ArrayLike, "..."] | None) -> Self:
+        """The projection of `exp(log_weights)`: one number, or `[L, S, A]`. None stands for 0."""
+        given = as_float(0 if log_weights is None else log_weights)
+        logs = table("the prior", task, given if given.ndim else jnp.full(task.shape, given))
+        if task.kind != "layered":
+            iterate, converged = first_flow(Chain.of(task.mdp), logs)
+        else:
+            dynamics = Dynamics.of(task.mdp)
+            iterate, converged = _first(dynamics, logs, unrolled=dynamics.unrolls(PROJECTING))
         return cls(iterate, Status.watching_for(NOT_CONVERGED, converged))
 
     def stepped(self, task: Task, step: Float[ArrayLike, "L S A"]) -> "Descent":
         """The projection of `q exp(step)`. Its derivative is that of the exact solution."""
-        return _stepped(Dynamics.of(task.mdp), self, table("step", task, step))
+        if isinstance(self.iterate, Iterate):
+            return _stepped(Dynamics.of(task.mdp), self, table("step", task, step))
+        flow, converged = tilted_flow(Chain.of(task.mdp), self.iterate, table("step", task, step))
+        return Descent(flow, self.status.requiring(converged))
 
     def stepped_within(
         self, task: Task, direction: Float[ArrayLike, "L S A"], limit: Number, guess: Number
     ) -> tuple["Descent", Float[Array, ""], Float[Array, ""]]:
         """The step `eta direction` that makes `KL(new q | q)` equal `limit`, with `eta` up to 100.
 
-        The search for `eta` starts at `guess`. There is no derivative.
+        The search for `eta` starts at `guess`. There is no derivative, and the MDP must be layered.
 
         Returns:
             The descent after that step, `eta`, and the divergence.
@@ -63,14 +78,20 @@ class Descent(NamedTuple):
 
     def policy(self, task: Task) -> Float[Array, "L S A"]:
         """The policy whose occupancy is `q`."""
+        if isinstance(self.iterate, Flow):
+            return policy_of_flow(Chain.of(task.mdp), self.iterate, self.status.ok)
         return policy_of(dynamics_of(task), self.iterate.policy, self.status.ok)
 
     def occupancy(self, task: Task) -> Float[Array, "L S A"]:
         """`q`."""
+        if isinstance(self.iterate, Flow):
+            return jnp.exp(self.log_occupancy(task))
         return _occupancy(dynamics_of(task), self.iterate, self.status.ok)
 
     def log_occupancy(self, task: Task) -> Float[Array, "L S A"]:
         """`ln q`, which stays finite where `q` underflows. It is arbitrary out of reach."""
+        if isinstance(self.iterate, Flow):
+            return self.iterate.log_occupancy(self.status.ok)
         return _log_occupancy(dynamics_of(task), self.iterate, self.status.ok)
 
     @property
@@ -85,8 +106,8 @@ def policy_of(dynamics: Dynamics, policy: Pairs, ok: Array) -> Table:
 
 
 @batched
-def _first(dynamics: Dynamics, *, unrolled: bool) -> tuple[Iterate, Array]:
-    return greatest_entropy(dynamics.laid_out(unrolled))
+def _first(dynamics: Dynamics, logs: Table, *, unrolled: bool) -> tuple[Iterate, Array]:
+    return first_iterate(dynamics.laid_out(unrolled), logs)
 
 
 @batched

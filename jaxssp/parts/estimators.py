@@ -44,7 +44,7 @@ def importance_weighted(
     """
     visited, exists = checked_path(task, path)
     amounts = by_layer("seen", task, seen) / by_layer("chances", task, chances)
-    return _on_path(dynamics_of(task), visited, nan_unless(exists, amounts))
+    return _on_path(dynamics_of(task, any_kind=True), visited, nan_unless(exists, amounts))
 
 
 @batched

@@ -9,7 +9,8 @@ from jaxtyping import PRNGKeyArray
 
 from jaxssp.core.checks import is_traced
 from jaxssp.core.types import PyTree
-from jaxssp.model.task import Task
+from jaxssp.model.cycles import WITH_PATHS
+from jaxssp.model.task import HiddenError, Task
 from jaxssp.parts.arguments import Visits, check_on_the_mdp
 
 Update = TypeVar("Update", bound=Callable[..., object])
@@ -30,8 +31,10 @@ def compiled(update: Update) -> Update:
         if vars(type(self)).get("update") is not method or is_traced(self, task, state, feedback):
             return update(self, task, state, feedback, key)
         try:
-            check_on_the_mdp(task, feedback)
-        except (TypeError, ValueError):  # which matters only if a part reads the path, and raises
+            if task.kind in WITH_PATHS:
+                check_on_the_mdp(task, feedback)
+        except (HiddenError, TypeError, ValueError):
+            # That matters only if a part reads the path, and then it raises.
             return update(self, task, state, feedback, key)
         return jitted(self, task, state, feedback, key)
 

@@ -20,6 +20,7 @@ from jaxssp.model.unrolling import EVALUATING, PLANNING
 from jaxssp.parts.arguments import by_layer, table
 from jaxssp.parts.bounds import Bound, trade_off
 from jaxssp.parts.counts import Counts, Estimate
+from jaxssp.solvers.planning import evaluate
 from jaxssp.solvers.softmax import even_logits, softmax
 from jaxssp.solvers.values import Score, Table, giving_policy, policy_values, scoring
 
@@ -40,7 +41,7 @@ class Weights(NamedTuple):
     @classmethod
     def even(cls, task: Task) -> Self:
         """The weights of uniform play."""
-        dynamics = dynamics_of(task)
+        dynamics = dynamics_of(task, any_kind=True)
         unrolled = dynamics.unrolls(
             PLANNING if outline_of(task).probabilities is None else EVALUATING
         )
@@ -48,11 +49,11 @@ class Weights(NamedTuple):
 
     def policy(self, task: Task) -> Float[Array, "L S A"]:
         """The weights, normalised in each state."""
-        return _policy(dynamics_of(task), self.logits)
+        return _policy(dynamics_of(task, any_kind=True), self.logits)
 
     def stepped(self, task: Task, step: Float[ArrayLike, "L S A"]) -> "Weights":
         """The weights times `exp(step)`."""
-        return _stepped(dynamics_of(task), self, table("step", task, step))
+        return _stepped(dynamics_of(task, any_kind=True), self, table("step", task, step))
 
     def improved(
         self,
@@ -76,6 +77,8 @@ class Weights(NamedTuple):
         """
         tables = table("policy", task, policy), table("rewards", task, rewards)
         rate = by_layer("eta", task, eta)
+        if model is None and task.kind != "layered":
+            return self.stepped(task, rate[0] * evaluate(task.mdp, *tables).action_values)
         if model is None:
             return _improved(Dynamics.of(task.mdp), *tables, self, rate)[1]
         limit = by_layer("ceiling", task, ceiling)

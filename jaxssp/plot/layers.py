@@ -59,9 +59,10 @@ def policy(mdp: MDP, policy: Float[ArrayLike, "L S A"], *, ax: Axes | None = Non
 
 
 def occupancy(mdp: MDP, occupancy: Float[ArrayLike, "L S A"], *, ax: Axes | None = None) -> Axes:
-    """The probability of visiting each state."""
+    """The probability of visiting each state or, with cycles, its expected visits."""
     visits = _probabilities("occupancy", occupancy, mdp).sum(axis=-1)
-    if (bad := visits.sum(axis=-1) > 1 + 1e-2).any():
+    has_visits = mdp.kind in ("discounted", "shortest_path")
+    if not has_visits and (bad := visits.sum(axis=-1) > 1 + 1e-2).any():
         k = bad.argmax()
         raise ValueError(
             f"layer {k} of the occupancy sums to {visits[k].sum():g}, not 1: jaxssp.occupancy "
@@ -69,8 +70,11 @@ def occupancy(mdp: MDP, occupancy: Float[ArrayLike, "L S A"], *, ax: Axes | None
         )
     ax = style.axes_or_new(ax)
     pixels = np.ma.array(visits, mask=~np.any(mdp.available, axis=-1)).T
-    image = _draw_cells(ax, mdp, pixels, cmap="viridis", clim=(0, 1))
-    ax.figure.colorbar(image, ax=ax, label="probability of a visit")
+    image = _draw_cells(
+        ax, mdp, pixels, cmap="viridis", clim=(0, max(visits.max(), 1) if has_visits else 1)
+    )
+    labels = {"layered": "probability of a visit", "continuing": "share of the time"}
+    ax.figure.colorbar(image, ax=ax, label=labels.get(mdp.kind, "expected visits"))
     _name_states(ax, mdp, None)
     return ax
 
@@ -127,6 +131,7 @@ def _draw_cells(
     for axis, name in ((ax.xaxis, "layer"), (ax.yaxis, "state")):
         axis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
         axis.set_label_text(name)
+    ax.xaxis.set_visible(mdp.kind == "layered")
     return image
 
 

@@ -9,6 +9,7 @@ from jaxssp.adversaries.patterns import Drawing
 from jaxssp.core.checks import check_number, whole_number
 from jaxssp.game.adversary import Adversary
 from jaxssp.model import tables
+from jaxssp.model.cycles import Kind
 from jaxssp.model.mdp import MDP, MOST_LAYERS
 from jaxssp.model.task import Task
 from jaxssp.parts import Noise, paid
@@ -59,20 +60,35 @@ def hidden_transition(
     return mdp, Fixed(rewards)
 
 
-def riverswim(states: int = 6, horizon: int = 20) -> tuple[MDP, Adversary]:
+def riverswim(
+    states: int = 6,
+    horizon: int | None = None,
+    *,
+    kind: str | None = None,
+    discount: float | None = None,
+) -> tuple[MDP, Adversary]:
     """Swim against a current to a large reward, or rest at the near bank for a small one.
 
     "left" always succeeds, and pays 0.005 in state 0. "right" advances with probability 0.35, stays
     with 0.6 and falls back with 0.05. From state 0 it advances with 0.6. In the last state it pays
-    1, and falls back with 0.4.
+    1, and falls back with 0.4. It has `horizon` layers, by default 20, unless it has a `discount`, or
+    `kind` is "continuing".
     """
     states = whole_number("states", states, least=2)
-    horizon = whole_number("horizon", horizon, most=MOST_LAYERS)
+    wanted = Kind.of(kind, discount, None, horizon=horizon)
+    if wanted.name == "shortest_path":
+        raise ValueError("the river has no goal, so it cannot be a shortest path")
+    default = 20 if wanted.name == "layered" else 1
+    horizon = whole_number("horizon", default if horizon is None else horizon, most=MOST_LAYERS)
     tables.check_size("the river", (max(horizon, 3), states, 2))
     around = np.clip(np.arange(states)[:, None, None] + [-1, 0, 1], 0, states - 1)
     chances = np.tile([[1, 0, 0], [0.05, 0.6, 0.35]], (states, 1, 1))
     chances[0, 1], chances[-1, 1] = (0, 0.4, 0.6), (0.4, 0.6, 0)
-    mdp = MDP.from_tables([tables.listed_table(around, chances, states)] * horizon, start=0)
+    table = tables.listed_table(around, chances, states)
+    if wanted.name == "layered":
+        mdp = MDP.from_tables([table] * horizon, start=0)
+    else:
+        mdp = MDP.from_looping(wanted.name, table, 0, wanted.stop(np.zeros(states, bool)))
     rewards = np.zeros(mdp.shape)
     rewards[:, 0, 0], rewards[:, -1, 1] = 0.005, 1
     return mdp.with_labels(range(states), ("left", "right")), Fixed(rewards)

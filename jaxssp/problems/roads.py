@@ -13,6 +13,7 @@ from jaxssp.core.types import EitherArray, Number
 from jaxssp.game.adversary import Adversary
 from jaxssp.game.reward_range import checked_bounds, default_bounds
 from jaxssp.model import tables
+from jaxssp.model.cycles import Kind
 from jaxssp.model.labels import as_label
 from jaxssp.model.mdp import MDP, MOST_LAYERS
 from jaxssp.model.task import Task
@@ -36,6 +37,9 @@ def routing(
     destination: str | int,
     hops: int | None = None,
     *,
+    kind: str | None = None,
+    discount: float | None = None,
+    max_length: float | None = None,
     tail: str | None = None,
     head: str | None = None,
     time: str | None = None,
@@ -47,7 +51,7 @@ def routing(
     decimal: str | None = None,
     encoding: str = ENCODING,
 ) -> tuple[MDP, Adversary]:
-    """Travel from `origin` to `destination` in at most `hops` links, which a cycle makes necessary.
+    """Travel from `origin` to `destination` in at most `hops` links, or on a shortest path.
 
     The reward is minus each link's time. Links after which the destination is out of reach are left
     out. A TNTP or GMNS link file needs no column names.
@@ -57,7 +61,10 @@ def routing(
             such as `directed` says otherwise.
         origin: The first node's label.
         destination: The last node's label.
-        hops: The most links in a route.
+        hops: The most links in a route. A layered MDP needs it if the network has a cycle.
+        kind: "shortest_path" for an MDP that keeps the network's cycles, and has no limit on hops.
+        discount: For a discounted MDP that keeps them.
+        max_length: A shortest path's cap.
         tail: The column of the nodes that links leave; by default `from`.
         head: The column of the nodes that links lead to; by default `to`.
         time: The column of travel times, or of lengths; by default `time`.
@@ -71,6 +78,9 @@ def routing(
     Returns:
         The MDP, whose states are nodes and whose actions are next nodes, and its adversary.
     """
+    wanted = Kind.of(kind, discount, max_length, hops=hops)
+    if wanted.name == "continuing":
+        raise ValueError("a route ends at its destination, so it cannot be a continuing MDP")
     titles = {"tail": tail, "head": head, "time": time, "speed": speed}
     roads = read_links(edges, titles, timed=times is None, decimal=decimal, encoding=encoding)
     sheet, names, tails, heads = roads.sheet, roads.names, roads.tails, roads.heads
@@ -108,11 +118,16 @@ def routing(
         _link_names(tails, heads, names),
     )
     try:
-        laid = layering.layered(graph, start)
+        if wanted.name == "layered":
+            laid = layering.layered(graph, start)
+        else:
+            laid = layering.looping(graph, wanted, 1.0 * (np.arange(len(nodes)) == start))
     except layering.CycleError as cycle:
-        raise ValueError(f"{sheet.name} has the cycle {cycle}: give a limit on hops") from None
-    taken = laid.pairs >= 0
-    used, place = np.unique(roads.rows[links[laid.pairs[taken]]], return_inverse=True)
+        fix = 'give a limit on hops, or kind="shortest_path"'
+        raise ValueError(f"{sheet.name} has the cycle {cycle}: {fix}") from None
+    pairs = np.broadcast_to(laid.pairs, laid.mdp.shape)
+    taken = pairs >= 0
+    used, place = np.unique(roads.rows[links[pairs[taken]]], return_inverse=True)
     link_at = np.zeros(laid.mdp.shape, np.int32)
     link_at[taken] = place
     return laid.mdp, Traffic(every, congestion, durations[..., used], link_at, bounds)

@@ -12,7 +12,8 @@ from scipy.sparse import csgraph
 from jaxssp.core.checks import whole_number
 from jaxssp.core.settings import evolve
 from jaxssp.model import tables
-from jaxssp.model.labels import EVERY_LAYER, Labels
+from jaxssp.model.cycles import Kind
+from jaxssp.model.labels import END, EVERY_LAYER, Labels
 from jaxssp.model.mdp import MDP, MOST_LAYERS
 
 MOST_NAMED_IN_CYCLE = 12
@@ -74,24 +75,49 @@ def with_endings(
 def unrolled(graph: Graph, horizon: int, start: Float[np.ndarray, " N"]) -> Laid:
     """Every layer holds the states that have actions, then one added for all terminal ones."""
     horizon = whole_number("horizon", horizon, most=MOST_LAYERS)
+    table, first, states, pairs = _one_table(graph, start, horizon, end_waits=True)
+    mdp = MDP.from_tables([table] * horizon, first, [states < 0] * horizon)
+    return _labelled(mdp, graph, graph.state_names, states, pairs)
+
+
+def looping(graph: Graph, kind: Kind, start: Float[np.ndarray, " N"]) -> Laid:
+    """As one layer of `unrolled`. On a shortest path, the added state is the goal."""
+    has_goal = kind.name == "shortest_path"
+    table, first, states, pairs = _one_table(graph, start, 1, end_waits=not has_goal)
+    ends = np.setdiff1d(graph.moves.indices, graph.state)
+    if has_goal and not ends.size:
+        raise ValueError("a shortest path needs a goal, but no move ends an episode")
+    if kind.name == "continuing" and ends.size:
+        raise ValueError(
+            f"a continuing MDP never ends, but moves to {graph.state_names[ends[0]]!r} end an "
+            'episode: say where they lead, or give kind="shortest_path" or a discount'
+        )
+    names = [repr(graph.state_names[i] if i >= 0 else END) for i in states]
+    stop = kind.stop(states < 0)
+    mdp = MDP.from_looping(kind.name, table, first, stop, kind.max_length, states < 0, names)
+    return _labelled(mdp, graph, graph.state_names, states, pairs)
+
+
+def _one_table(
+    graph: Graph, start: Float[np.ndarray, " N"], depth: int, end_waits: bool
+) -> tuple[tables.Table, Float[np.ndarray, " S"], Int[np.ndarray, " S"], Int[np.ndarray, "S A"]]:
+    """The table, its start, and which of the graph's states and pairs its own are, or -1."""
     acting = np.unique(graph.state)
     index = np.full(len(start), len(acting))
     index[acting] = np.arange(len(acting))
     states = np.append(acting, np.full(int(len(acting) < len(start)), -1))
-    shape = (horizon, len(states), graph.slot.max() + 1)
+    shape = (depth, len(states), graph.slot.max() + 1)
     tables.check_size("a policy", shape)
 
     pairs = np.full(shape[1:], -1)
     pairs[index[graph.state], graph.slot] = np.arange(len(graph.state))
-    available, end = pairs >= 0, np.flatnonzero(states < 0)
+    available, end = pairs >= 0, np.flatnonzero((states < 0) & end_waits)
     available[end, 0] = True
     moves = graph.moves.tocoo()
     row = np.append((index[graph.state] * shape[2] + graph.slot)[moves.row], end * shape[2])
     entries = np.append(moves.data, np.ones(len(end))), (row, np.append(index[moves.col], end))
     table = tables.Table(sparse.csr_array(entries, (available.size, len(states))), available)
-    first = np.bincount(index, start, minlength=len(states))
-    mdp = MDP.from_tables([table] * horizon, first, [states < 0] * horizon)
-    return _labelled(mdp, graph, graph.state_names, states, pairs)
+    return table, np.bincount(index, start, minlength=len(states)), states, pairs
 
 
 def layered(graph: Graph, start: int) -> Laid:

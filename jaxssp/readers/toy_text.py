@@ -7,6 +7,7 @@ from jaxtyping import Float
 from scipy import sparse
 
 from jaxssp.model import tables
+from jaxssp.model.cycles import Kind
 from jaxssp.model.labels import as_labels
 from jaxssp.model.mdp import MDP
 from jaxssp.readers import layering
@@ -24,29 +25,42 @@ STARTS = ("initial_state_distrib", "isd")
 
 
 def from_gymnasium(
-    env: "gymnasium.Env[Any, Any] | str", *, horizon: int | None = None
+    env: "gymnasium.Env[Any, Any] | str",
+    *,
+    horizon: int | None = None,
+    kind: str | None = None,
+    discount: float | None = None,
+    max_length: float | None = None,
 ) -> tuple[MDP, Float[np.ndarray, "L S A"]]:
     """A toy-text environment as an MDP and its expected rewards.
 
     States and actions keep their numbers. Ended episodes rest in one added state after them, which
-    pays 0.
+    pays 0, or is a shortest path's goal. An MDP with cycles has no step limit.
 
     Args:
         env: An environment or its id. `P[state][action]` must list `(probability, next state,
             reward, terminated)`, and `initial_state_distrib` or `isd` must be the start.
         horizon: The number of layers; by default the environment's step limit.
+        kind: "continuing" or "shortest_path", for an MDP that keeps its cycles.
+        discount: For a discounted MDP that keeps its cycles.
+        max_length: A shortest path's cap.
 
     Raises:
         ValueError: If a wrapper or a subclass may do what `P` does not show.
     """
+    wanted = Kind.of(kind, discount, max_length, horizon=horizon)
     bare, limits = (env, []) if "P" in getattr(env, "__dict__", ()) else _unwrapped(env)
     _check_described(bare)
     graph, rewards = _graph_of(bare)
     start = _start_of(bare, len(bare.P))  # pyright: ignore[reportAttributeAccessIssue]
-    if horizon is None and not limits:
-        raise ValueError(f"{type(bare).__name__} has no step limit, so give a horizon")
     start = np.pad(start, (0, len(graph.state_names) - len(start)))
-    laid = layering.unrolled(graph, min(limits) if horizon is None else horizon, start)
+    if wanted.name != "layered":
+        laid = layering.looping(graph, wanted, start)
+    elif horizon is None and not limits:
+        name = type(bare).__name__
+        raise ValueError(f"{name} has no step limit, so give a horizon, a discount or a kind")
+    else:
+        laid = layering.unrolled(graph, min(limits) if horizon is None else horizon, start)
     return laid.with_moves(graph), laid.spread(rewards)
 
 

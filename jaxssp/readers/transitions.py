@@ -10,6 +10,7 @@ from scipy import sparse
 
 from jaxssp.core.checks import suggestion
 from jaxssp.model import tables
+from jaxssp.model.cycles import Kind
 from jaxssp.model.labels import as_label, as_labels
 from jaxssp.model.mdp import MDP
 from jaxssp.readers import layering
@@ -34,6 +35,9 @@ def read_transitions(
     *,
     horizon: int | None = None,
     start: str | int | None = None,
+    kind: str | None = None,
+    discount: float | None = None,
+    max_length: float | None = None,
     columns: Mapping[str, str] | None = None,
     terminal: Iterable[str | int] | None = None,
     decimal: str | None = None,
@@ -46,9 +50,12 @@ def read_transitions(
 
     Args:
         source: A CSV file, which may be compressed, or a DataFrame.
-        horizon: The number of layers to unroll the problem into. Without it there must be no
-            cycle, and paths of unequal length are padded with added states.
+        horizon: The number of layers to unroll the problem into. A layered MDP without it must
+            have no cycle, and paths of unequal length are padded with added states.
         start: A state's label. It may be left out if exactly one state has no way into it.
+        kind: "continuing" or "shortest_path", for an MDP that keeps its cycles.
+        discount: For a discounted MDP that keeps its cycles.
+        max_length: A shortest path's cap.
         columns: The table's titles, where they are not ours, as in `{"state": "idstatefrom"}`.
         terminal: The labels that end an episode. Any other label without rows is then an error.
         decimal: "." or ",". It is needed only where the numbers do not show which.
@@ -60,27 +67,35 @@ def read_transitions(
     Raises:
         ValueError: If the rows describe no MDP, or a label looks misspelt. It names the line.
     """
-    sheet = _read(source, columns, decimal, encoding)
+    wanted = Kind.of(kind, discount, max_length, horizon=horizon)
+    sheet = _read(source, columns, decimal, encoding, wanted.discount)
     listed = None if terminal is None else _terminal_labels(sheet, terminal)
     if listed:
         sheet = _without_rows_of(sheet, listed)
     graph, rewards = _graph_of(sheet, listed, start)
     try:
-        if horizon is None and start is None:
+        if horizon is None and start is None and wanted.name == "layered":
             layering.check_acyclic(graph, graph.links(), graph.state[~_is_end(graph)[graph.state]])
         first = _start_of(sheet, graph, start, listed or ())
-        if horizon is None:
+        is_first = (np.arange(len(graph.state_names)) == first).astype(float)
+        if wanted.name != "layered":
+            laid = layering.looping(graph, wanted, is_first)
+        elif horizon is None:
             laid = layering.layered(graph, first)
         else:
-            is_first = np.arange(len(graph.state_names)) == first
-            laid = layering.unrolled(graph, horizon, is_first.astype(float))
+            laid = layering.unrolled(graph, horizon, is_first)
     except layering.CycleError as cycle:
-        raise ValueError(f"{sheet.name} has the cycle {cycle}: give a horizon") from None
+        fix = "give a horizon, a discount or a kind"
+        raise ValueError(f"{sheet.name} has the cycle {cycle}: {fix}") from None
     return laid.with_moves(graph), None if rewards is None else laid.spread(rewards)
 
 
 def _read(
-    source: Source, columns: Mapping[str, str] | None, decimal: str | None, encoding: str
+    source: Source,
+    columns: Mapping[str, str] | None,
+    decimal: str | None,
+    encoding: str,
+    discount: float | None,
 ) -> Sheet:
     if not isinstance(columns, Mapping | None):
         raise TypeError(f"columns must be a dict such as {{'state': 'from'}}, not {columns!r}")
@@ -99,8 +114,9 @@ def _read(
         cut.refuse_any(cut.flags("truncated", False), "truncated", f"is a time limit: {fix}")
     for place in sheet.spare("discount", "gamma"):
         scaled = sheet.naming("discount", place)
-        problem = "is not 1, but rewards are summed as they are: remove the column"
-        scaled.refuse_any(scaled.numbers("discount")[0] != 1, "discount", problem)
+        used = 1 if discount is None else discount
+        problem = f"is not {used}, the discount that is used: give discount=, or remove the column"
+        scaled.refuse_any(scaled.numbers("discount")[0] != used, "discount", problem)
     for place in sheet.spare(*STAGES):
         staged = sheet.naming("stage", place)
         stage, (state,) = staged.distinct("stage")[0], sheet.labels("state")[0]

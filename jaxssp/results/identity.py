@@ -55,7 +55,11 @@ def describe_mdp(mdp: MDP) -> dict[str, Json]:
     moves = probabilities != 0
     entries = moves.sum(axis=-1), np.broadcast_to(slots, moves.shape)[moves], probabilities[moves]
     arrays = {name: describe(getattr(mdp, name), 0) for name in ("available", "start", "added")}
-    return {"shape": list(mdp.shape), "transitions": _digest(describe(entries, 0))} | arrays
+    found = {"shape": list(mdp.shape), "transitions": _digest(describe(entries, 0))} | arrays
+    if mdp.cycles is None:
+        return found
+    settings = {"discount": mdp.discount, "goal": mdp.goal, "max_length": mdp.max_length}
+    return found | {"kind": mdp.kind} | describe(settings, 1)
 
 
 def differences(before: object, after: object) -> str:

@@ -10,7 +10,8 @@ from jaxssp.backend.arrays import sum_over
 from jaxssp.backend.sums import Compensated
 from jaxssp.model.dynamics import Dynamics
 from jaxssp.solvers.iteration import Guess, Solution
-from jaxssp.solvers.sweeps import project_afresh, usable_pairs
+from jaxssp.solvers.projection import Weights
+from jaxssp.solvers.sweeps import project_afresh
 from jaxssp.solvers.values import Pairs
 
 
@@ -50,14 +51,14 @@ class Iterate(NamedTuple):
         )
 
 
-def greatest_entropy(dynamics: Dynamics) -> tuple[Iterate, Array]:
-    """The projection of the all-ones vector, and whether it converged."""
+def first_iterate(dynamics: Dynamics, logs: Float[Array, "L S A R"]) -> tuple[Iterate, Array]:
+    """The projection of `exp(logs)`, and whether it converged. A log of -inf forbids its pair."""
     whole, layout = dynamics.laid_out(unrolled=False), dynamics.layout
-    usable = usable_pairs(whole, whole.stacked.available)
-    found = project_afresh(whole, jnp.zeros(usable.shape), usable, polish=False)
+    weights, _ = Weights.of(whole, logs).lowered()
+    found = project_afresh(*weights, polish=False)
     log_policy, policy = jax.tree.map(layout.split, (found.weights[0].settle(), found.weights[1]))
     mass, log_mass = (
         layout.pack(layout.split(whole.layout.unpack(x))) for x in (found.mass, found.log_mass)
     )
     guess = Guess(log_mass, jnp.zeros_like(mass), found.rate)
-    return Iterate.at_rest(log_policy, policy, mass, guess), found.converged
+    return Iterate.at_rest(log_policy, policy, mass, guess), found.converged & weights.feasible

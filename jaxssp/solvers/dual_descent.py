@@ -15,7 +15,7 @@ from jaxssp.core.checks import check_number, float_array, is_traced, whole_numbe
 from jaxssp.core.promotion import standard_promotion
 from jaxssp.core.types import Number
 from jaxssp.model.dynamics import Dynamics
-from jaxssp.model.mdp import MDP
+from jaxssp.model.mdp import MDP, check_kind
 from jaxssp.solvers.flows import state_masses
 from jaxssp.solvers.iteration import MASS_FLOOR, duality_gap, gap_tolerance
 from jaxssp.solvers.projection import Candidate, Projection, Weights
@@ -88,6 +88,7 @@ def project_with(
         raise TypeError(f"optimiser must be one such as optax.lbfgs(), not {optimiser!r}")
     check_number("tolerance", tolerance, positive=True, optional=True)
     steps = steps if is_traced(steps) else whole_number("steps", steps)
+    check_kind("project_with", mdp, "layered")
     dynamics, logs = Dynamics.of(mdp), float_array("log_weights", log_weights, mdp.shape, "L, S, A")
     return _project_with(dynamics, logs, optimiser, steps, tolerance)
 

@@ -12,9 +12,11 @@ from jaxssp.backend.calls import batched
 from jaxssp.backend.kernel import fenced
 from jaxssp.backend.layers import Layered
 from jaxssp.core.checks import float_array
+from jaxssp.model.chain import Chain
 from jaxssp.model.dynamics import Dynamics, Layer
 from jaxssp.model.mdp import MDP
 from jaxssp.model.unrolling import EVALUATING
+from jaxssp.solvers.cyclic.walks import occupied
 from jaxssp.solvers.transforms import pure_function
 from jaxssp.solvers.values import LONG_HORIZON, Pairs, Table, beyond_rounding, giving_policy
 
@@ -23,14 +25,22 @@ States: TypeAlias = Layered[Float[Array, "S R"]]
 
 @pure_function
 def occupancy(mdp: MDP, policy: Float[ArrayLike, "L S A"]) -> Float[Array, "L S A"]:
-    """The probability that an episode visits each pair: `q = mu pi` and `mu_next = sum q P`."""
-    return _occupancy(Dynamics.of(mdp), float_array("policy", policy, mdp.shape, "L, S, A"))
+    """The probability that an episode visits each pair: `q = mu pi` and `mu_next = sum q P`.
+
+    With cycles, it is the expected visits: discounted, or until a goal, and NaN if the policy may
+    never reach one. On a continuing MDP, it is each pair's share of the time in the long run.
+    """
+    played = float_array("policy", policy, mdp.shape, "L, S, A")
+    if mdp.kind != "layered":
+        return occupied(Chain.of(mdp), played)
+    return _occupancy(Dynamics.of(mdp), played)
 
 
 @pure_function
 def policy_of(mdp: MDP, occupancy: Float[ArrayLike, "L S A"]) -> Float[Array, "L S A"]:
     """The policy that has this occupancy. It is uniform in states that have no mass."""
-    return _policy_of(Dynamics.of(mdp), float_array("occupancy", occupancy, mdp.shape, "L, S, A"))
+    flow = float_array("occupancy", occupancy, mdp.shape, "L, S, A")
+    return _policy_of(Dynamics.of_any(mdp), flow)
 
 
 @batched
@@ -51,6 +61,13 @@ def _policy_of(dynamics: Dynamics, occupancy: Table) -> Table:
     weights = fenced(jnp.where(empty, available, flow / jnp.where(empty, 1, largest)))
     total = sum_over(weights, axis=2)[:, :, None]
     return dynamics.layout.join(jnp.where(available, weights / jnp.where(total == 0, 1, total), 0))
+
+
+@batched
+def one_step_on(dynamics: Dynamics, policy: Table) -> Float[Array, "S R"]:
+    """Where a continuing MDP is one step after its start."""
+    arrived = layers.at(dynamics.stacked, 0).push(dynamics.start[:, None] * policy[0])
+    return arrived / fenced(sum_over(arrived, axis=0))  # so that rounding cannot add up
 
 
 def state_masses(dynamics: Dynamics, policy: Pairs) -> States:

@@ -31,7 +31,7 @@ from jaxssp.core.checks import float_array, reward_table
 from jaxssp.core.settings import evolve
 from jaxssp.core.types import PyTree
 from jaxssp.model.dynamics import Dynamics, Layer
-from jaxssp.model.mdp import MDP
+from jaxssp.model.mdp import MDP, check_kind
 from jaxssp.solvers.transforms import pure_function
 from jaxssp.solvers.values import Pairs, Table, greedy, greedy_policy
 
@@ -72,6 +72,7 @@ def plan_optimistic(
     where the radius is at least 2. Elsewhere, one that is no distribution over the real next
     states, or a negative radius, gives NaN.
     """
+    check_kind("plan_optimistic", mdp, "layered")
     dynamics = Dynamics.of(evolve(mdp, probabilities=None, support=None, successors=None))
     available, next_real = dynamics.stacked.available, dynamics.stacked.next_real
     table = jnp.where(available, reward_table("rewards", rewards, mdp.shape), 0)
@@ -110,7 +111,7 @@ def optimistic_values(dynamics: Dynamics, rewards: Pairs, balls: Balls) -> tuple
 
         def loss() -> Array:
             center, radius = layers.at((balls.center, balls.radius), k)
-            return _least_loss(layer, shortfall, center[:states, :, :slots], radius[:states])
+            return least_loss(layer, shortfall, center[:states, :, :slots], radius[:states])
 
         def no_loss() -> Array:
             return jnp.zeros((*rewards.shape[:2], runs), rewards.dtype)
@@ -124,12 +125,14 @@ def optimistic_values(dynamics: Dynamics, rewards: Pairs, balls: Balls) -> tuple
     return dynamics.from_start(first) + offset, tables
 
 
-def _least_loss(
+def least_loss(
     layer: Layer,
     shortfall: Float[Array, "S_next R"],
     center: Float[Array, "S A K R"],
     radius: Float[Array, "S A R"],
 ) -> Float[Array, "S A R"]:
+    """How far below the best next value each row's mean stays, at the best point of its ball."""
+
     def mean_capped(center: Array, gaps: Array, t: Array) -> Array:
         # Unlike `minimum`, this is one instruction. A NaN gap still shows, as a threshold.
         return sum_of(lambda p, g: p * jnp.where(g < t, g, t), center, gaps, axis=2)

@@ -18,7 +18,7 @@ from jaxssp.backend.products import add_at
 from jaxssp.core import random
 from jaxssp.core.checks import float_array
 from jaxssp.model.dynamics import Dynamics
-from jaxssp.model.mdp import MDP
+from jaxssp.model.mdp import MDP, check_kind
 from jaxssp.model.unrolling import EVALUATING
 from jaxssp.solvers.transforms import pure_function
 from jaxssp.solvers.values import Table
@@ -33,9 +33,10 @@ class Path(NamedTuple):
 
 @pure_function
 def sample_path(mdp: MDP, policy: Float[ArrayLike, "L S A"], key: PRNGKeyArray) -> Path:
-    """One episode's states and actions under `policy`."""
+    """One episode's states and actions under `policy`. On a continuing MDP that is one step."""
+    check_kind("sample_path", mdp, "layered", "continuing")
     table = jnp.where(mdp.available, float_array("policy", policy, mdp.shape, "L, S, A"), 0)
-    return sampled(Dynamics.of(mdp), table, random.from_jax(key), 0)
+    return sampled(Dynamics.of_any(mdp), table, random.from_jax(key), 0)
 
 
 def entries_on(path: Path, table: Shaped[Array, "L S A R"]) -> Shaped[Array, "L R"]:
@@ -53,9 +54,16 @@ def added_on(
     return add_at(flat, rows, amounts, distinct=True).reshape(table.shape)
 
 
-@batched
 def sampled(dynamics: Dynamics, policy: Table, keys: random.Keys, episode: ArrayLike) -> Path:
     """The path in this episode. The policy must be 0 at the pairs that do not exist."""
+    return sampled_onward(dynamics, policy, keys, episode)[0]
+
+
+@batched
+def sampled_onward(
+    dynamics: Dynamics, policy: Table, keys: random.Keys, episode: ArrayLike
+) -> tuple[Path, Int[Array, " R"]]:
+    """As `sampled`, with the state that follows."""
     dynamics = dynamics.suited_to(policy, EVALUATING)
     layout, runs = dynamics.layout, dynamics.runs_with(policy, keys, episode)
     draws = apart(functools.partial(random.uniform, shape=(2 * layout.depth + 1,)), keys, episode)
@@ -70,7 +78,8 @@ def sampled(dynamics: Dynamics, policy: Table, keys: random.Keys, episode: Array
         return (k + 1, dynamics.state_in_slot(k, state, action, slot)), Path(state, action)
 
     first = _choose(per_run(dynamics.start, runs), draws[0])
-    return lax.scan(step, (jnp.int32(0), first), draws[2::2])[1]
+    (_, following), path = lax.scan(step, (jnp.int32(0), first), draws[2::2])
+    return path, following
 
 
 def _choose(weights: Shaped[Array, "*rows N R"], draw: Float[Array, " R"]) -> Int[Array, "*rows R"]:

@@ -9,8 +9,10 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from jaxssp.backend import layers
 from jaxssp.backend.calls import batched
 from jaxssp.core.checks import float_array
+from jaxssp.model.chain import Chain
 from jaxssp.model.dynamics import Dynamics
-from jaxssp.model.mdp import MDP
+from jaxssp.model.mdp import MDP, check_kind
+from jaxssp.solvers.cyclic import projection as cyclic
 from jaxssp.solvers.sweeps import project_afresh, usable_pairs
 from jaxssp.solvers.transforms import pure_function
 from jaxssp.solvers.values import action_values
@@ -124,8 +126,26 @@ def project(mdp: MDP, log_weights: Float[ArrayLike, "L S A"]) -> Projection:
 
     The four arrays have derivatives of any order, in the weights and in the transitions. They come
     from the solution alone, by the implicit function theorem.
+
+    With cycles, the occupancies are those of `occupancy`, within a shortest path's `max_length`.
     """
-    return _project(Dynamics.of(mdp), float_array("log_weights", log_weights, mdp.shape, "L, S, A"))
+    logs = float_array("log_weights", log_weights, mdp.shape, "L, S, A")
+    if mdp.kind != "layered":
+        return _project_with_cycles(Chain.of(mdp), logs)
+    return _project(Dynamics.of(mdp), logs)
+
+
+@batched
+def _project_with_cycles(chain: Chain, log_weights: Float[Array, "1 S A R"]) -> Projection:
+    found, usable = cyclic.projected_afresh(chain, log_weights[0])
+    poison, logs = jnp.where(found.converged, 1, jnp.nan), found.logs.total
+    arrays = (
+        jnp.where(usable, jnp.exp(logs), 0),
+        jnp.where(usable, logs, -jnp.inf),
+        cyclic.policy_of_logs(chain, logs, usable),
+        jnp.where(usable.any(axis=1), found.values, 0),
+    )
+    return Projection(*(poison * x[None] for x in arrays), found.gap, found.steps, found.converged)
 
 
 @batched
@@ -148,6 +168,7 @@ def dual_objective(
 
     The sums run over the pairs that some policy reaches; other states' values are ignored.
     """
+    check_kind("dual_objective", mdp, "layered")
     dynamics, logs = Dynamics.of(mdp), float_array("log_weights", log_weights, mdp.shape, "L, S, A")
     return _dual(dynamics, logs, float_array("values", values, mdp.shape[:2], "L, S"))
 

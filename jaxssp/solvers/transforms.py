@@ -16,6 +16,7 @@ from jaxssp.backend.calls import as_one_operation
 from jaxssp.core.inputs import plain_array
 from jaxssp.core.promotion import standard_promotion
 from jaxssp.core.types import PyTree
+from jaxssp.model.chain import Chain
 from jaxssp.model.dynamics import Dynamics
 from jaxssp.model.mdp import check_single
 
@@ -37,7 +38,7 @@ def pure_function(function: Callable[P, T]) -> Callable[P, T]:
 
 
 def on_run_axis(
-    kernel: Callable[..., T], dynamics: Dynamics, *arrays: PyTree, **options: bool
+    kernel: Callable[..., T], dynamics: Dynamics | Chain, *arrays: PyTree, **options: bool
 ) -> T:
     """`kernel(dynamics, *arrays, **options)`, with any axis that `jax.vmap` adds joining the runs.
 
@@ -47,7 +48,7 @@ def on_run_axis(
 
 
 def _for_each_run(
-    dynamics: Dynamics, arrays: PyTree, kernel: Callable[..., T], **options: bool
+    dynamics: Dynamics | Chain, arrays: PyTree, kernel: Callable[..., T], **options: bool
 ) -> T:
     return kernel(dynamics, *spread(arrays, dynamics), **options)
 

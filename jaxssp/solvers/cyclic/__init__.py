@@ -1,0 +1,1 @@
+"""Values, best policies and projections on MDPs with cycles; docs/cycles.md has the methods."""

@@ -1,0 +1,245 @@
+"""The best policy, by policy iteration from a start that value iteration gives."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxssp.backend.arrays import (
+    any_over,
+    first_index,
+    indices_along,
+    max_over,
+    spread,
+    stored,
+    sum_over,
+)
+from jaxssp.backend.calls import batched
+from jaxssp.backend.control import repeat
+from jaxssp.backend.kernel import fenced
+from jaxssp.core.promotion import standard_promotion
+from jaxssp.core.types import PyTree
+from jaxssp.model.chain import Chain
+from jaxssp.solvers.cyclic import reach
+from jaxssp.solvers.cyclic.elimination import States
+from jaxssp.solvers.cyclic.walks import Tours, Walk, endless, gains_and_bias
+from jaxssp.solvers.transforms import keeping_its_rule, on_run_axis
+from jaxssp.solvers.values import Table
+
+# Value iteration gives way to policy iteration after so many sweeps that changed no action.
+QUIET_SWEEPS = 2
+# An action is changed for a gain of so many roundings of a value. Where that proves to be noise,
+# the threshold rises; beyond the second number the search has failed.
+ROUNDINGS, MOST_ROUNDINGS = 2, 2**12
+
+
+class Best(NamedTuple):
+    actions: Int[Array, "S R"]
+    # Each state's gain on a continuing MDP, and otherwise its value again.
+    worth: States
+    # On a continuing MDP the bias, but for a constant in each closed set of states.
+    values: States
+    found: Bool[Array, " R"]
+
+
+@batched
+def planned(chain: Chain, rewards: Table) -> tuple[Array, Array, Table]:
+    """The best value from the start, the states' values, and the best policy.
+
+    They are NaN if the search fails, or a reward on a shortest path is above 0.
+    """
+    rewards = jnp.where(chain.available, rewards[0], -jnp.inf)
+    safe = reach.safe_pairs(jax.lax.stop_gradient(chain), rewards != -jnp.inf)
+    rewards = jnp.where(safe, rewards, 0)
+    best = _best(chain, rewards, safe)
+    values = best.values
+    if chain.kind == "continuing":
+        values -= Tours.of(_walk(chain, safe, best.actions)).gains(values)
+    is_lost = chain.layer.next_real & ~any_over(safe, axis=1)
+    value = sum_over(chain.start * best.worth, axis=0)
+    value = jnp.where(any_over(is_lost & (chain.start > 0), axis=0), -jnp.inf, value)
+    poison = jnp.where(best.found, 1, jnp.nan)
+    values = poison * jnp.where(is_lost, -jnp.inf, values)
+    return poison * value, values[None], _policy(chain, best, safe)
+
+
+@batched
+def best_value(chain: Chain, rewards: Table) -> Float[Array, " R"]:
+    """`planned`'s value, for finite rewards."""
+    best = _best_of_all(chain, rewards[0])[0]
+    return jnp.where(best.found, 1, jnp.nan) * sum_over(chain.start * best.worth, axis=0)
+
+
+@batched
+def best_advantages(chain: Chain, rewards: Table) -> Table:
+    """`r + P V - V` for the best values `V`, or bias, and finite rewards. It is -inf if unsafe."""
+    best, safe = _best_of_all(chain, rewards[0])
+    found = jnp.where(safe, rewards[0] + chain.change(best.values), -jnp.inf)
+    return jnp.where(best.found, found, jnp.nan)[None]
+
+
+@batched
+def leading(chain: Chain, rewards: Table) -> Table:
+    """`planned`'s policy, for finite rewards."""
+    return _policy(chain, *_best_of_all(chain, rewards[0]))
+
+
+def _best_of_all(chain: Chain, rewards: Array) -> tuple[Best, Array]:
+    safe = chain.available
+    if chain.kind == "shortest_path":
+        safe = reach.safe_pairs(jax.lax.stop_gradient(chain), safe)
+    return _best(chain, jnp.where(safe, rewards, 0), safe), safe
+
+
+def _policy(chain: Chain, best: Best, safe: Array) -> Table:
+    actions = jnp.where(any_over(safe, axis=1), best.actions, first_index(chain.available, axis=1))
+    taken = (indices_along(safe, 1) == actions[:, None]).astype(chain.stops.dtype)
+    return jnp.where(chain.available, jnp.where(best.found, taken, jnp.nan), 0)[None]
+
+
+@jax.custom_jvp
+def _best(chain: Chain, rewards: Array, safe: Array) -> Best:
+    return on_run_axis(_searched, chain, rewards, safe)
+
+
+@_best.defjvp
+@standard_promotion()
+def _best_jvp(primals: PyTree, tangents: PyTree) -> tuple[Best, Best]:
+    """The best policy stays as it is."""
+    best, safe = keeping_its_rule(_best, primals[1], *primals), primals[2]
+
+    def evaluation(chain: Chain, rewards: Array) -> tuple[Array, Array]:
+        walk, earned = _walk(chain, safe, best.actions), _earned(rewards, best.actions)
+        if chain.kind == "continuing":
+            return gains_and_bias(walk, earned)
+        values = Walk.of(walk, ~any_over(safe, axis=1)).totals(earned)
+        return values, values
+
+    worth, values = jax.jvp(evaluation, primals[:2], tangents[:2])[1]
+    still = jax.custom_derivatives.zero_from_primal(best)
+    return best, still._replace(worth=worth, values=values)
+
+
+def _walk(chain: Chain, safe: Array, actions: Array) -> Chain:
+    return chain.taking(actions).stopping(~any_over(safe, axis=1))
+
+
+def _earned(rewards: Array, actions: Array) -> States:
+    return sum_over(jnp.where(indices_along(rewards, 1) == actions[:, None], rewards, 0), axis=1)
+
+
+def _greedy(scores: Float[Array, "S A R"], allowed: Array) -> tuple[States, Int[Array, "S R"]]:
+    """Each state's best score, or 0 if it has no action, and the first action that has it."""
+    scores = stored(jnp.where(allowed, scores, -jnp.inf))
+    top = fenced(max_over(scores, axis=1))
+    action = first_index(scores == top[:, None], axis=1)
+    return jnp.where(top == -jnp.inf, 0, top), jnp.minimum(action, scores.shape[1] - 1)
+
+
+def _towards_a_goal(chain: Chain, safe: Array) -> tuple[Array, States]:
+    """A proper policy: each state takes the likeliest way to those that already have one."""
+
+    def step(last: tuple[Array, Array]) -> tuple[Array, Array]:
+        actions, is_done = last
+        chance, action = _greedy(chain.stops + chain.layer.expect(is_done), safe)
+        is_new = (is_done == 0) & (chance > 0)
+        return jnp.where(is_new, action, actions), jnp.where(is_new, 1, is_done)
+
+    nothing = jnp.zeros_like(chain.start)
+    return reach.settled(step, (nothing.astype(jnp.int32), nothing), chain, safe)[0], nothing
+
+
+def _by_value_iteration(chain: Chain, rewards: Array, safe: Array) -> tuple[Array, States]:
+    """A sweep carries news one step, as an improvement of the policy does, at far less cost."""
+    # Half steps keep a periodic chain from oscillating.
+    rate, most = 0.5 if chain.kind == "continuing" else 1, 10 + 4 * len(rewards)
+
+    def sweep(carry: PyTree) -> PyTree:
+        count, quiet, last, values = carry
+        rise, actions = _greedy(rewards + chain.change(values), safe)
+        is_active = quiet < QUIET_SWEEPS
+        quiet = jnp.where(any_over(actions != last, axis=0) & is_active, 0, quiet + 1)
+        new = jnp.where(is_active, actions, last), values + jnp.where(is_active, rate * rise, 0)
+        return count + 1, quiet, *new
+
+    nothing = jnp.zeros_like(rewards[:, 0])
+    first = 0, nothing[0].astype(jnp.int32), nothing.astype(jnp.int32) - 1, nothing
+    return repeat(lambda x: (x[0] < most) & (x[1] < QUIET_SWEEPS).any(), sweep, first)[2:]
+
+
+class _Search(NamedTuple):
+    best: Best
+    # The policy to try next.
+    trial: Int[Array, "S R"]
+    roundings: Float[Array, " R"]
+    active: Bool[Array, " R"]
+    count: Int[Array, ""]
+
+
+def _searched(chain: Chain, rewards: Array, safe: Array) -> Best:
+    eps, is_lost = jnp.finfo(rewards.dtype).eps, ~any_over(safe, axis=1)
+    most = 1000 + 10 * len(rewards)
+
+    def evaluation(actions: Array, guess: Array) -> tuple[Array, Array, Array]:
+        walk, earned = _walk(chain, safe, actions), _earned(rewards, actions)
+        if chain.kind == "continuing":
+            tours = Tours.of(walk)
+            worth = tours.gains(earned)
+            return worth, tours.surplus(earned, worth), jnp.array([True])
+        lost = endless(walk)
+        values = Walk.of(walk, is_lost | lost, floored=True).totals(earned, guess)
+        return values, values, ~any_over(lost, axis=0)
+
+    def noise(values: Array, roundings: Array) -> Array:
+        """Elimination finds each total of costs to its own last digit."""
+        size = jnp.abs(values)
+        is_local = chain.kind == "shortest_path" and chain.window
+        return (
+            roundings * eps * (size if is_local else jnp.maximum(max_over(size, axis=0), largest))
+        )
+
+    def improved(best: Best, roundings: Array) -> Array:
+        scores, allowed = rewards + chain.change(best.values), safe
+        is_own = indices_along(safe, 1) == best.actions[:, None]
+        if chain.kind == "continuing":  # a higher gain comes first
+            drift = chain.change(best.worth)
+            slack = 8 * noise(best.worth, roundings) * chain.leaves
+            rises = safe & (drift > slack)
+            allowed = jnp.where(
+                any_over(rises, axis=1)[:, None], rises, safe & (drift >= -slack) | is_own
+            )
+        top, actions = _greedy(scores, allowed)
+        own = max_over(jnp.where(is_own & allowed, scores, -jnp.inf), axis=1)
+        return jnp.where(
+            (top - own > noise(best.values, roundings)) & ~is_lost, actions, best.actions
+        )
+
+    def step(last: _Search) -> _Search:
+        old, is_first = last.best, last.count == 0
+        worth, values, is_proper = evaluation(last.trial, old.values)
+        is_sound = is_proper & ~any_over(~jnp.isfinite(values), axis=0)
+        has_risen = any_over(worth - old.worth > noise(worth, last.roundings), axis=0)
+        if chain.kind == "continuing":
+            has_risen |= any_over(values - old.values > noise(values, last.roundings), axis=0)
+            has_risen &= last.count % 32 != 31  # anchors move, so a cycle could look like progress
+        kept = last.active & (is_sound | is_first)
+        new = Best(last.trial, worth, values, is_sound)
+        best = jax.tree.map(lambda a, b: jnp.where(kept, a, b), new, old)
+        roundings = last.roundings * jnp.where(is_first | (is_sound & has_risen), 1, 2)
+        trial = improved(best, roundings)
+        active = last.active & best.found & any_over(trial != best.actions, axis=0)
+        has_failed = active & ((roundings > MOST_ROUNDINGS) | (last.count >= most))
+        best = best._replace(found=best.found & ~has_failed)
+        return _Search(best, trial, roundings, active & ~has_failed, last.count + 1)
+
+    largest = jnp.abs(rewards).max(axis=(0, 1))
+    is_valid = jnp.isfinite(largest)
+    if chain.kind == "shortest_path":
+        is_valid &= (rewards <= 0).all(axis=(0, 1))
+        actions, guess = spread(_towards_a_goal(chain, safe), rewards)
+    else:
+        actions, guess = _by_value_iteration(chain, rewards, safe)
+    blank = Best(actions, guess, guess, jnp.zeros_like(is_valid))
+    first = _Search(blank, actions, 0 * largest + ROUNDINGS, is_valid, jnp.int32(0))
+    return repeat(lambda search: search.active.any(), step, first).best

@@ -53,7 +53,12 @@ def on_the_ring():
     for seeds in SEEDS, 1:
         compiling, seconds, _ = time_simulate(mdp, js.OREPS(ETA), seeds, EPISODES, costs)
         each = seconds / (seeds * EPISODES)
-        print_row(f"O-REPS, {seeds} seeds", f"{1e6 * each:.1f}", f"{theirs / each:.0f}", f"{compiling:.1f}")
+        print_row(
+            f"O-REPS, {seeds} seeds",
+            f"{1e6 * each:.1f}",
+            f"{theirs / each:.0f}",
+            f"{compiling:.1f}",
+        )
 
 
 def large_problem(reach):
@@ -74,17 +79,19 @@ def planning():
             mdp = js.MDP.discounted(by_action, layout="action-first", discount=discount, start=0)
             given = jax.device_put((mdp, rewards))
             js.plan(*given)
-            seconds, ours = best_of(lambda given=given: js.plan(*given))
+            seconds, ours = best_of(lambda given=given: js.plan(*given), most=20)
             pairs = np.divmod(np.arange(STATES * ACTIONS), ACTIONS)
             rival = DiscreteDP(rewards.ravel(), sparse.csr_matrix(rows), discount, *pairs)
             exact = rival.solve("mpi", epsilon=1e-9, max_iter=10**5).v
             # Its policy iteration takes minutes where a sparse factorisation fills in.
             timings = {
-                method: best_of(lambda m=method, dp=rival: dp.solve(m, max_iter=10**5).v)
+                method: best_of(lambda m=method, dp=rival: dp.solve(m, max_iter=10**5).v, most=20)
                 for method in ("mpi", "vi", "pi")[: 2 + (reach < 100)]
             }
             method = min(timings, key=lambda method: timings[method][0])
-            errors = (f"{np.abs(x - exact).max():.0e}" for x in (ours.values[0], timings[method][1]))
+            errors = (
+                f"{np.abs(x - exact).max():.0e}" for x in (ours.values[0], timings[method][1])
+            )
             best = f"{1e3 * timings[method][0]:.1f} ({method})"
             print_row(name, discount, f"{1e3 * seconds:.1f}", next(errors), best, next(errors))
 

@@ -45,8 +45,8 @@ def reward_bounds(mdp: MDP, adversary: Adversary) -> Float[Any, " 2"]:
     has_goal = mdp.kind == "shortest_path"
     if has_goal and not is_traced(high) and high > 0:
         raise ValueError(
-            f"a shortest path's rewards cannot be positive, but those of {type(adversary).__name__} "
-            f"have the bounds ({low:g}, {high:g}). If they are costs, wrap it in "
+            f"a shortest path's rewards cannot be positive, but the bounds of "
+            f"{type(adversary).__name__} are ({low:g}, {high:g}). If they are costs, wrap it in "
             "jaxssp.adversaries.Losses"
         )
     xp = jnp if is_traced(low, high, mdp) else np

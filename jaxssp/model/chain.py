@@ -66,7 +66,7 @@ class Chain(Settings):
         return runs_in((self, trees))
 
     def change(self, values: Float[Array, "S R"]) -> Float[Array, "S A R"]:
-        """The mean of `values` after each pair, where stopping is worth 0, less their own state's."""
+        """The mean of `values` after each pair, with 0 for stopping, less its own state's."""
         own = fenced(values)[:, None]
         ahead = self.layer.by_slot(values)
         moved = sum_of(lambda p, value: p * (value - own), self.moves, ahead, axis=2)

@@ -49,7 +49,7 @@ class Lag(NamedTuple):
         return self._policy_at(self.steps)
 
     def chance(self, task: Task, path: Visits) -> Float[Array, " 1"]:
-        """Of this step's pair, given the pair `delay` steps ago. Until there is one, it is infinite."""
+        """Of this step's pair, given that of `delay` steps ago; infinite until there is one."""
         first, dynamics = self.steps - self.delay, Dynamics.of_any(task.mdp)
         pair = lax.dynamic_index_in_dim(self.pairs, first % len(self.pairs), keepdims=False)
         _, states, actions = jnp.indices(task.shape, jnp.int32)

@@ -20,7 +20,7 @@ def leader(task: Task, totals: Float[ArrayLike, "L S A"]) -> Float[Array, "L S A
 
 
 def best_advantages(task: Task, rewards: Float[ArrayLike, "1 S A"]) -> Float[Array, "1 S A"]:
-    """`r + P h - h`, for the best bias `h` of a continuing MDP. It is -inf where there is no pair."""
+    """`r + P h - h`, for a continuing MDP's best bias `h`; -inf where there is no pair."""
     check_kind("best_advantages", task.mdp, "continuing")
     return planning.best_advantages(
         Chain.of(task.mdp), reward_table("rewards", rewards, task.shape)

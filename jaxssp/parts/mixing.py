@@ -12,9 +12,9 @@ MIXING_STAND_IN = 2.0
 
 
 def mixing_steps(mdp: MDP) -> Float[Array, ""]:
-    """`m = 1 / (1 - kappa)`, where every policy shrinks L1 distances by `kappa`. It may be infinite.
+    """`m = 1 / (1 - kappa)`, where every policy shrinks L1 distances by `kappa`.
 
-    It is at most the papers' mixing time plus 1. The MDP must be continuing.
+    It may be infinite, and is at most the papers' mixing time plus 1. The MDP must be continuing.
     """
     check_kind("mixing_steps", mdp, "continuing")
     assert mdp.cycles is not None

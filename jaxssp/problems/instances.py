@@ -71,8 +71,8 @@ def riverswim(
 
     "left" always succeeds, and pays 0.005 in state 0. "right" advances with probability 0.35, stays
     with 0.6 and falls back with 0.05. From state 0 it advances with 0.6. In the last state it pays
-    1, and falls back with 0.4. It has `horizon` layers, by default 20, unless it has a `discount`, or
-    `kind` is "continuing".
+    1, and falls back with 0.4. It has `horizon` layers, by default 20, unless it has a
+    `discount`, or `kind` is "continuing".
     """
     states = whole_number("states", states, least=2)
     wanted = Kind.of(kind, discount, None, horizon=horizon)

@@ -69,7 +69,8 @@ class Hessian(NamedTuple):
     method: Factors | Bool[Array, "S R"]
 
     @classmethod
-    def of(cls, chain: Chain, flows: Flows, scale: States) -> Self:
+    def of(cls, chain: Chain, flows: Flows, scale: States, damping: States | float = 0.0) -> Self:
+        """`damping` is added to the diagonal where it is eliminated."""
         if not chain.window:
             fixed, mass = lax.stop_gradient((chain, flows.mass))
             is_held = ~any_over(mass > 0, axis=1)
@@ -94,14 +95,18 @@ class Hessian(NamedTuple):
             among = [(lists[:, :, ends[0]], lists[:, :, ends[1]], weights)] if weights.size else []
             band = _band(chain, outward, inward, *among)
         # This holds a set of states in place if its links to the others are lost to underflow.
-        return cls(chain, flows, Factors.of(chain, band, ground + least_chance(ground.dtype)))
+        return cls(
+            chain, flows, Factors.of(chain, band, ground + damping + least_chance(ground.dtype))
+        )
 
     def balancing(self, flows: Flows, *, rough: bool = False) -> States:
         """The solution for the net outflow of these flows."""
         if not isinstance(self.method, Factors):
             return self.solve(jnp.subtract(*flows.totals(self.chain)), rough=rough)
         band = _band(self.chain, flows.leaving, -flows.arriving)
-        return self.method.balance(band, flows.stopping - flows.starting)
+        return self.method.balance(
+            band, flows.stopping - flows.starting, least_chance(flows.mass.dtype)
+        )
 
     def solve(self, target: States, *, rough: bool = False) -> States:
         """If it may be `rough`, iteration has a limit on its work, and never gives NaN."""

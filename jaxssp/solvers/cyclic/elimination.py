@@ -76,15 +76,18 @@ class Factors(NamedTuple):
     def solve_transposed(self, target: States) -> States:
         return self._back(_forward(self.outward, self._ordered(target)), self.inward)
 
-    def balance(self, flows: Band, to_ground: States) -> States:
+    def balance(self, flows: Band, to_ground: States, least: float) -> States:
         """`solve` for each state's net outflow, given link by link.
 
         Flows inside a set of states then cancel exactly, however weak those that leave it are. The
         links' weights must be symmetric and the flows antisymmetric, but for a factor in each row.
+        A set is left as it is if links of weight `least` to the ground are much of what holds it.
         """
+        limits = self.pivots / 8
+        is_loose = _forward(self.inward, jnp.full_like(limits, least), limits) > limits
         given = spread((flows, self._ordered(to_ground)), self)
         return self._back(
-            _net_flows(self.inward, self.outward, self.grounded, *given), self.outward
+            _net_flows(self.inward, self.outward, self.grounded, is_loose, *given), self.outward
         )
 
     def _ordered(self, x: States) -> States:
@@ -141,25 +144,33 @@ def _eliminated(band: Band, ground: States) -> Sequence[Array]:
     return _scan(step, band, ground)
 
 
-def _net_flows(inward: Array, outward: Array, grounded: Array, flows: Band, ground: Array) -> Array:
+def _net_flows(
+    inward: Array, outward: Array, grounded: Array, is_loose: Array, flows: Band, ground: Array
+) -> Array:
     def step(window: _Window, slot: Array, entering: PyTree, *factors: Array) -> PyTree:
-        (row, column, own), (inward, outward, grounded) = window.of_state(slot), fenced(factors)
+        inward, outward, grounded, is_loose = fenced(factors)
+        row, column, own = window.of_state(slot)
+        to_others = fenced(sum_over(row, axis=0))
+        own = jnp.where(is_loose, -to_others, own)
         links = inward[:, None] * row + column[:, None] * outward
         window = window.moved_on(slot, links, inward * own + column * grounded, entering)
-        return window, sum_over(row, axis=0) + own
+        return window, to_others + own
 
-    return _scan(step, flows, ground, inward, outward, grounded)  # pyright: ignore[reportReturnType]
+    return _scan(step, flows, ground, inward, outward, grounded, is_loose)  # pyright: ignore[reportReturnType]
 
 
 @jax.jit
-def _forward(links: Float[Array, "S n R"], target: States) -> States:
+def _forward(links: Float[Array, "S n R"], target: States, limits: States | None = None) -> States:
+    """A state whose total is above its limit passes none of it on."""
+
     def step(window: Array, inputs: PyTree) -> tuple[Array, Array]:
-        slot, links, entering = inputs
+        slot, links, entering, limit = inputs
         own = fenced(part_of(window, slot, 1)[0])
-        return jnp.where(indices_along(window, 0) == slot, entering, window + links * own), own
+        passed = links * (own if limit is None else jnp.where(own > limit, 0, own))
+        return jnp.where(indices_along(window, 0) == slot, entering, window + passed), own
 
     first, later = _split(spread(target, links), links.shape[1])
-    return lax.scan(step, first, (_slots(*links.shape[:2]), links, later))[1]
+    return lax.scan(step, first, (_slots(*links.shape[:2]), links, later, limits))[1]
 
 
 @jax.jit

@@ -1,4 +1,4 @@
-"""The best policy, by policy iteration from a start that value iteration gives."""
+"""The best policy, by policy iteration from a start that modified policy iteration gives."""
 
 from typing import NamedTuple
 
@@ -27,8 +27,8 @@ from jaxssp.solvers.cyclic.walks import Tours, Walk, endless, gains_and_bias
 from jaxssp.solvers.transforms import keeping_its_rule, on_run_axis
 from jaxssp.solvers.values import Table
 
-# Value iteration gives way to policy iteration after so many sweeps that changed no action.
-QUIET_SWEEPS = 2
+# Until the policy first repeats itself, it is evaluated by only so many backups.
+BACKUPS = 16
 # An action is changed for a gain of so many roundings of a value. Where that proves to be noise,
 # the threshold rises; beyond the second number the search has failed.
 ROUNDINGS, MOST_ROUNDINGS = 2, 2**12
@@ -86,9 +86,7 @@ def leading(chain: Chain, rewards: Table) -> Table:
 
 
 def _best_of_all(chain: Chain, rewards: Array) -> tuple[Best, Array]:
-    safe = chain.available
-    if chain.kind == "shortest_path":
-        safe = reach.safe_pairs(jax.lax.stop_gradient(chain), safe)
+    safe = reach.safe_pairs(jax.lax.stop_gradient(chain), chain.available)
     return _best(chain, jnp.where(safe, rewards, 0), safe), safe
 
 
@@ -150,22 +148,27 @@ def _towards_a_goal(chain: Chain, safe: Array) -> tuple[Array, States]:
     return reach.settled(step, (nothing.astype(jnp.int32), nothing), chain, safe)[0], nothing
 
 
-def _by_value_iteration(chain: Chain, rewards: Array, safe: Array) -> tuple[Array, States]:
-    """A sweep carries news one step, as an improvement of the policy does, at far less cost."""
+def _by_backups(chain: Chain, rewards: Array, safe: Array) -> tuple[Array, States]:
+    """A backup carries news one step, as an improvement of the policy does, at far less cost."""
     # Half steps keep a periodic chain from oscillating.
-    rate, most = 0.5 if chain.kind == "continuing" else 1, 10 + 4 * len(rewards)
+    rate, most = 0.5 if chain.kind == "continuing" else 1, 4 + len(rewards)
 
     def sweep(carry: PyTree) -> PyTree:
-        count, quiet, last, values = carry
-        rise, actions = _greedy(rewards + chain.change(values), safe)
-        is_active = quiet < QUIET_SWEEPS
-        quiet = jnp.where(any_over(actions != last, axis=0) & is_active, 0, quiet + 1)
-        new = jnp.where(is_active, actions, last), values + jnp.where(is_active, rate * rise, 0)
-        return count + 1, quiet, *new
+        count, active, last, old = carry
+        actions = jnp.where(active, _greedy(rewards + chain.change(old), safe)[1], last)
+        walk, earned = _walk(chain, safe, actions), _earned(rewards, actions)
+        values = jax.lax.fori_loop(
+            0, BACKUPS, lambda _, x: x + rate * (earned + walk.change(x)[:, 0]), old
+        )
+        return count + 1, any_over(actions != last, axis=0), actions, jnp.where(active, values, old)
 
     nothing = jnp.zeros_like(rewards[:, 0])
-    first = 0, nothing[0].astype(jnp.int32), nothing.astype(jnp.int32) - 1, nothing
-    return repeat(lambda x: (x[0] < most) & (x[1] < QUIET_SWEEPS).any(), sweep, first)[2:]
+    first = 0, nothing[0] == 0, nothing.astype(jnp.int32) - 1, nothing
+    actions, values = repeat(lambda x: (x[0] < most) & x[1].any(), sweep, first)[2:]
+    if chain.kind == "discounted":  # what all states still lack is the slowest to arrive
+        lack = _greedy(rewards + chain.change(values), safe)[0].mean(axis=0)
+        values += jnp.where(any_over(safe, axis=1), lack / chain.stops.max(axis=(0, 1)), 0)
+    return actions, values
 
 
 class _Search(NamedTuple):
@@ -239,7 +242,7 @@ def _searched(chain: Chain, rewards: Array, safe: Array) -> Best:
         is_valid &= (rewards <= 0).all(axis=(0, 1))
         actions, guess = spread(_towards_a_goal(chain, safe), rewards)
     else:
-        actions, guess = _by_value_iteration(chain, rewards, safe)
+        actions, guess = _by_backups(chain, rewards, safe)
     blank = Best(actions, guess, guess, jnp.zeros_like(is_valid))
     first = _Search(blank, actions, 0 * largest + ROUNDINGS, is_valid, jnp.int32(0))
     return repeat(lambda search: search.active.any(), step, first).best

@@ -1,4 +1,4 @@
-"""The projection on the stationary polytope or the flow polytope, by Newton's method on its dual."""
+"""The projection on the stationary or the flow polytope, by Newton's method on its dual."""
 
 from typing import NamedTuple
 
@@ -24,6 +24,7 @@ MOST_STEPS = 5000
 # then doubled, and is the start for the next.
 MOST_IMBALANCE = 3.0
 DOUBLING_STEP = 0.3
+DAMPING = 0.1
 
 
 class Solution(NamedTuple):
@@ -45,7 +46,7 @@ class _Step(NamedTuple):
 
 
 def projected(chain: Chain, logs: Compensated, usable: Array, *, cold: bool) -> Solution:
-    """Project `exp(logs)` on the `usable` pairs. Unless it is `cold`, it was a solution until tilted.
+    """Project `exp(logs)` on the `usable` pairs. Unless `cold`, it is a tilted solution.
 
     The derivative is that of the exact solution.
     """
@@ -142,7 +143,11 @@ def _newton(chain: Chain, logs: Array, usable: Array, price: Array) -> tuple[_St
     """A safe step, the square root of the error that it leaves, and the duality gap."""
     eps, scale = jnp.finfo(logs.dtype).eps, scale_of(chain, logs, usable)
     flows = Flows.of(chain, logs, usable, scale)
-    hessian, (shares, log_total) = Hessian.of(chain, flows, scale), _shares(logs, usable)
+    imbalance = jnp.clip(flows.imbalance(chain), -80, 80)
+    # Undamped, the step grows by the factor of each state's imbalance along a chain of them.
+    harmless = max(5 / len(logs), 4e-3)
+    damping = DAMPING * jnp.maximum(jnp.abs(jnp.expm1(-imbalance)) - harmless, 0)
+    hessian, (shares, log_total) = Hessian.of(chain, flows, scale, damping), _shares(logs, usable)
     values, excess = hessian.balancing(flows, rough=True), log_total - jnp.log(chain.cap)
     step = _Step(chain.change(values), values, jnp.zeros_like(price))
     if chain.kind == "shortest_path":
@@ -152,9 +157,9 @@ def _newton(chain: Chain, logs: Array, usable: Array, price: Array) -> tuple[_St
     moves = fenced(jnp.where(usable, step.logs, 0))
     size = _largest(jnp.abs(moves) - 8 * eps * jnp.abs(logs))
     length = 1 / jnp.maximum(size, 1)
-    # Shortened steps can starve a rare state, so one that is far from balance is also moved alone.
-    imbalance = jnp.clip(flows.imbalance(chain), -80, 80)
-    alone = fenced((imbalance - jnp.clip(imbalance, -1, 1)) / 4)
+    # Shortened steps can starve a rare state, so what they do not cover is moved alone.
+    covered = jnp.minimum(4 * _largest(jnp.abs(moves)), 1)
+    alone = fenced((imbalance - jnp.clip(imbalance, -covered, covered)) / 4)
     unbalanced = max_over(jnp.abs(imbalance) - 8 * eps * jnp.abs(scale), axis=0)
     binds = (price > 0) & (chain.kind == "shortest_path")
     unbalanced = jnp.maximum(unbalanced, jnp.where(binds, jnp.abs(excess), excess))

@@ -5,7 +5,7 @@ from typing import TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxssp.backend.arrays import any_over, indices_along, max_of, max_over, spread
 from jaxssp.backend.control import repeat
@@ -19,7 +19,7 @@ T = TypeVar("T")
 NOWHERE = -(2**30)
 
 
-def settled(step: Callable[[T], T], first: T, *others: object) -> T:
+def settled(step: Callable[[T], T], first: T, *others: object, needed: ArrayLike = True) -> T:
     """Repeat `step` until it changes nothing. The `others` are the batches that it reads."""
 
     def advance(carry: tuple[Array, T]) -> tuple[Array, T]:
@@ -27,7 +27,7 @@ def settled(step: Callable[[T], T], first: T, *others: object) -> T:
         changes = jax.tree.leaves(jax.tree.map(lambda a, b: (a != b).any(), new, carry[1]))
         return jnp.stack(changes).any(), new
 
-    return repeat(lambda carry: carry[0], advance, (jnp.array(True), spread(first, *others)))[1]
+    return repeat(lambda carry: carry[0], advance, (jnp.asarray(needed), spread(first, *others)))[1]
 
 
 def largest_next(chain: Chain, labels: Int[Array, "S R"]) -> Int[Array, "S A R"]:
@@ -66,14 +66,15 @@ def may_stop(chain: Chain, pairs: PairMask) -> StateMask:
 
 
 def safe_pairs(chain: Chain, allowed: PairMask) -> PairMask:
-    """Those after which some policy keeps to allowed pairs and, on a shortest path, surely stops."""
+    """Those after which some policy keeps to allowed pairs, and is sure to reach any goal."""
 
     def step(safe: Array) -> Array:
         if chain.kind == "shortest_path":
             safe &= may_stop(chain, safe)[:, None]
         return safe & ~may_enter(chain, ~any_over(safe, axis=1))
 
-    return settled(step, allowed, chain)
+    needed = (allowed != chain.available).any() | (chain.kind == "shortest_path")
+    return settled(step, allowed, chain, needed=needed)
 
 
 def usable_pairs(chain: Chain, allowed: PairMask) -> PairMask:

@@ -101,7 +101,9 @@ class Tours(NamedTuple):
 
     def gains(self, rewards: States) -> States:
         """The mean reward in the long run, from each state."""
-        return self.walk.totals(jnp.where(self.anchors, self._per_tour(rewards) / self.lengths, 0))
+        scale = lax.stop_gradient(jnp.maximum(krylov.magnitude(rewards), 1))  # tours can be long
+        means = self._per_tour(rewards / scale) / self.lengths
+        return scale * self.walk.totals(jnp.where(self.anchors, means, 0))
 
     def surplus(self, rewards: States, gains: States) -> States:
         """The bias, but for a constant in each closed set of states."""

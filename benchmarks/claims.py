@@ -179,6 +179,82 @@ def radius_scale(quick):
     return mean_and_error(results.regret.isel(episode=-1)), with_legend_beside(ax)
 
 
+def table_one(quick):
+    """The exponent in T of each learner in Table 1 of Neu, György and Szepesvári (2012)."""
+    lengths = (8, 16) if quick else (1024, 4096, 16384, 65536)
+    moves = np.array([[[0.75, 0.25], [0.25, 0.75]]] * 2)
+    walk, chain = js.MDP.continuing(moves, layout="state-first", start=0), js.problems.chain(2)
+    rows = {
+        "MDP-E": (walk, js.MDPExp3(), "1/2"),
+        "Lazy FPL": (walk, js.FPL(), "3/4"),
+        "UCRL2": (walk, js.UCRL2(), "1/2"),
+        "MDP-EXP3 (bandit), layered": (chain, js.MDPExp3(feedback="bandit"), "1/2"),
+        "MDP-EXP3 (bandit)": (walk, js.MDPExp3(feedback="bandit"), "2/3"),
+        "FPOP, layered": (js.problems.random_layered(2, 2, 2), js.FPOP(), "1/2"),
+        "Stationary O-REPS": (walk, js.OREPS(), "1/2"),
+    }
+    adversary, tables = js.problems.hidden_arm()[1], []
+    for name, (mdp, learner, stated) in list(rows.items())[: 1 if quick else None]:
+        options = {"seeds": 32, "record": 1, "sweep": {"adversary.gap": GAPS}}
+        runs = [
+            js.simulate(mdp, {name: learner}, adversary, episodes=t, **options) for t in lengths
+        ]
+        regret = xr.concat([x.regret for x in runs], "episode").rename({"adversary.gap": "gap"})
+        tables.append(fitted(regret, "episode").assign(stated=stated))
+    return pd.concat(tables), None
+
+
+def stand_ins(quick):
+    """Regret at multiples of the default rate, where no policy need mix."""
+    ahead = np.roll(np.eye(8), 1, axis=1)
+    circle = js.MDP.continuing([ahead, ahead.T], layout="action-first", start=0)
+    river, prize = js.problems.riverswim(kind="continuing")
+    problems = {
+        "river": (river, js.adversaries.Bernoulli(prize.table)),
+        "river, switching": (river, js.adversaries.Switching(100)),
+        "river, hidden arm": (river, js.problems.hidden_arm(gap=0.05)[1]),
+        "circle, switching": (circle, js.adversaries.Switching(100)),
+        "circle, alternating": (circle, js.adversaries.Alternating()),
+    }
+    learners = {
+        "MDP-E": js.MDPExp3(),
+        "O-REPS": js.OREPS(),
+        "bandit": js.MDPExp3(feedback="bandit"),
+    }
+    options = {"episodes": 16 if quick else 10_000, "seeds": 16, "record": 1}
+    tables = {
+        name: js.simulate(
+            mdp, learners, adversary, sweep={"eta_scale": [0.1, 0.3, 1, 3, 10]}, **options
+        )
+        .regret.mean(["seed", "episode"])
+        .to_pandas()
+        for name, (mdp, adversary) in list(problems.items())[: 1 if quick else None]
+    }
+    return pd.concat(tables, names=["problem"]), None
+
+
+def unknown_layers(quick):
+    """What FPOP loses when every state is copied into every layer."""
+    known, episodes = js.problems.grid(3, 3), 16 if quick else 30_000
+    (depth, _, actions), is_real = known.shape, known.available.any(axis=-1)
+    layer, index = np.nonzero(is_real)
+    moves = np.asarray(known.dense_transitions(), float)[layer, index]
+    moves = moves[:, :, index] * (layer == (layer[:, None, None] + 1) % depth)
+    copied = js.MDP.unroll(moves, layout="state-first", horizon=depth, start=0)
+    means = np.random.default_rng(0).uniform(size=(len(layer), actions))
+    layered_means = np.zeros(known.shape)
+    layered_means[layer, index] = means
+    rows = {}
+    for name, mdp, table in ("known", known, layered_means), ("copied", copied, means):
+        adversary = js.adversaries.Bernoulli(table)
+        learners = {"FPOP": js.FPOP(), "FPOP, radii / 10": js.FPOP(radius_scale=0.1)}
+        results = js.simulate(mdp, learners, adversary, episodes=episodes, seeds=64, record=1)
+        rows[name] = mean_and_error(results.regret.isel(episode=-1)).assign(
+            pairs=mdp.available.sum()
+        )
+    return pd.concat(rows, names=["layers"]), None
+
+
 def with_legend_beside(ax):
     ax.get_legend().set(loc="upper left", bbox_to_anchor=(1, 1))
     ax.figure.set_figwidth(8)
@@ -204,7 +280,19 @@ def markdown(table):
     return "\n".join("| " + " | ".join(map(text, row)) + " |" for row in rows)
 
 
-CLAIMS = {claim.__name__: claim for claim in (horizons, layers, epochs, alternating, radius_scale)}
+CLAIMS = {
+    claim.__name__: claim
+    for claim in (
+        horizons,
+        layers,
+        epochs,
+        alternating,
+        radius_scale,
+        table_one,
+        stand_ins,
+        unknown_layers,
+    )
+}
 
 
 def main():
@@ -221,6 +309,7 @@ def main():
         if options.out is not None:
             options.out.mkdir(parents=True, exist_ok=True)
             table.to_csv(options.out / f"{name}.csv", float_format="%.6g")
+        if options.out is not None and figure is not None:
             figure.savefig(options.out / f"{name}.png", dpi=100)
 
 

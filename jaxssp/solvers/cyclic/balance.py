@@ -5,17 +5,18 @@ Each state's equation is divided by its own outflow, in logs, so that rare state
 
 from typing import NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from jaxssp.backend.arrays import any_over, indices_along, max_over, sum_of, sum_over
 from jaxssp.backend.kernel import fenced, in_one_kernel
+from jaxssp.core.types import Number
 from jaxssp.model.chain import Chain
 from jaxssp.solvers import krylov
 from jaxssp.solvers.cyclic import reach
 from jaxssp.solvers.cyclic.elimination import Band, Factors, States
-from jaxssp.solvers.cyclic.walks import least_chance
 
 
 class Flows(NamedTuple):
@@ -52,6 +53,17 @@ class Flows(NamedTuple):
         out, into = self.totals(chain)
         return fenced(jnp.where(out > 0, jnp.log(out / into), 0))
 
+    def in_logs(self, chain: Chain, imbalance: States, wanted: Array) -> tuple["Flows", "Flows"]:
+        """Where `wanted`: flows scaled into balance, and others whose net is the log of that scale."""
+        ratio = fenced(jnp.where(wanted, jnp.exp(imbalance), 1))
+        balanced = self._replace(
+            arriving=fenced(self.arriving * chain.layer.by_slot(ratio)),
+            starting=self.starting * ratio,
+        )
+        net = jax.tree.map(lambda x: jnp.where(wanted, 0, x), self)
+        out = sum_over(self.mass * chain.leaves, axis=1)
+        return balanced, net._replace(stopping=jnp.where(wanted, out * imbalance, self.stopping))
+
 
 def scale_of(chain: Chain, logs: Array, usable: Array) -> States:
     """The log of each state's largest outflow, or 0 if it has none."""
@@ -67,10 +79,15 @@ class Hessian(NamedTuple):
     flows: Flows
     # The factors or else, for iteration, the states whose potentials stay as they are.
     method: Factors | Bool[Array, "S R"]
+    least: Number
 
     @classmethod
-    def of(cls, chain: Chain, flows: Flows, scale: States, damping: States | float = 0.0) -> Self:
-        """`damping` is added to the diagonal where it is eliminated."""
+    def of(
+        cls, chain: Chain, flows: Flows, scale: States, least: Number, damping: Number = 0.0
+    ) -> Self:
+        """Where it is eliminated, `damping` is added to the diagonal, and so is a link of weight
+        `least`, which holds a set of states in place if it has no stronger one to the others.
+        """
         if not chain.window:
             fixed, mass = lax.stop_gradient((chain, flows.mass))
             is_held = ~any_over(mass > 0, axis=1)
@@ -79,7 +96,7 @@ class Hessian(NamedTuple):
                 is_held |= reach.anchors(
                     fixed.under(mass), jnp.exp(sizes - max_over(sizes, axis=0))
                 )
-            return cls(chain, flows, is_held)
+            return cls(chain, flows, is_held, least)
         leaves, lists = chain.leaves[:, :, None], chain.layer.successors
         ground = sum_over(flows.mass * chain.leaves * chain.stops, axis=1)
         if chain.kind != "continuing":
@@ -94,19 +111,14 @@ class Hessian(NamedTuple):
             weights = -flows.arriving[:, :, ends[0]] * chain.moves[:, :, ends[1]]
             among = [(lists[:, :, ends[0]], lists[:, :, ends[1]], weights)] if weights.size else []
             band = _band(chain, outward, inward, *among)
-        # This holds a set of states in place if its links to the others are lost to underflow.
-        return cls(
-            chain, flows, Factors.of(chain, band, ground + damping + least_chance(ground.dtype))
-        )
+        return cls(chain, flows, Factors.of(chain, band, ground + damping + least), least)
 
     def balancing(self, flows: Flows, *, rough: bool = False) -> States:
         """The solution for the net outflow of these flows."""
         if not isinstance(self.method, Factors):
             return self.solve(jnp.subtract(*flows.totals(self.chain)), rough=rough)
         band = _band(self.chain, flows.leaving, -flows.arriving)
-        return self.method.balance(
-            band, flows.stopping - flows.starting, least_chance(flows.mass.dtype)
-        )
+        return self.method.balance(band, flows.stopping - flows.starting, self.least)
 
     def solve(self, target: States, *, rough: bool = False) -> States:
         """If it may be `rough`, iteration has a limit on its work, and never gives NaN."""

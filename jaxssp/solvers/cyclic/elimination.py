@@ -19,7 +19,7 @@ from jaxssp.backend.arrays import indices_along, part_of, per_run, runs_in, spre
 from jaxssp.backend.kernel import fenced
 from jaxssp.backend.lookup import rows_of
 from jaxssp.backend.products import add_at
-from jaxssp.core.types import PyTree
+from jaxssp.core.types import Number, PyTree
 from jaxssp.model.chain import Chain
 
 States: TypeAlias = Float[Array, "S R"]
@@ -76,7 +76,7 @@ class Factors(NamedTuple):
     def solve_transposed(self, target: States) -> States:
         return self._back(_forward(self.outward, self._ordered(target)), self.inward)
 
-    def balance(self, flows: Band, to_ground: States, least: float) -> States:
+    def balance(self, flows: Band, to_ground: States, least: Number) -> States:
         """`solve` for each state's net outflow, given link by link.
 
         Flows inside a set of states then cancel exactly, however weak those that leave it are. The
@@ -84,7 +84,7 @@ class Factors(NamedTuple):
         A set is left as it is if links of weight `least` to the ground are much of what holds it.
         """
         limits = self.pivots / 8
-        is_loose = _forward(self.inward, jnp.full_like(limits, least), limits) > limits
+        is_loose = _forward(self.inward, 0 * limits + least, limits) > limits
         given = spread((flows, self._ordered(to_ground)), self)
         return self._back(
             _net_flows(self.inward, self.outward, self.grounded, is_loose, *given), self.outward

@@ -16,15 +16,21 @@ from jaxssp.model.chain import Chain
 from jaxssp.solvers.cyclic.balance import Flows, Hessian, scale_of
 from jaxssp.solvers.cyclic.elimination import States
 from jaxssp.solvers.cyclic.reach import usable_pairs
+from jaxssp.solvers.cyclic.walks import least_chance
 from jaxssp.solvers.softmax import softmax
 from jaxssp.solvers.transforms import keeping_its_rule, on_run_axis
 
 MOST_STEPS = 5000
-# Weights further than this from balance, in logs, are halved until they are not. Each solution is
-# then doubled, and is the start for the next.
+# A tilt that upsets the balance by more than this, in logs, is halved until it does not. Each
+# solution's change is then doubled, as the start for the next.
 MOST_IMBALANCE = 3.0
 DOUBLING_STEP = 0.3
 DAMPING = 0.1
+LEAPING_IMBALANCE = 0.1
+# After a leap that did not help, there are about so many steps before the next.
+LEAP_EVERY = 16
+# A leap leaves alone a set of states whose links to the others are weaker than this.
+WEAKEST_IN_A_LEAP = 1e-5
 
 
 class Solution(NamedTuple):
@@ -46,7 +52,7 @@ class _Step(NamedTuple):
 
 
 def projected(chain: Chain, logs: Compensated, usable: Array, *, cold: bool) -> Solution:
-    """Project `exp(logs)` on the `usable` pairs. Unless `cold`, it is a tilted solution.
+    """Project `exp(logs)` on the `usable` pairs. Unless `cold`, `logs.settled` is a solution.
 
     The derivative is that of the exact solution.
     """
@@ -96,7 +102,10 @@ def _projected_jvp(primals: PyTree, tangents: PyTree) -> tuple[Solution, Solutio
 
     direct = jax.jvp(tilt, primals[:2], tangents[:2])[1]
     balanced, moved = jax.jvp(flows, (chain, logs), (tangents[0], direct))
-    hessian, (shares, _) = Hessian.of(chain, balanced, scale), _shares(logs, usable)
+    hessian, (shares, _) = (
+        Hessian.of(chain, balanced, scale, least_chance(logs.dtype)),
+        _shares(logs, usable),
+    )
     values = hessian.balancing(moved)
     step = _Step(direct + chain.change(values), values, jnp.zeros_like(found.price))
     if chain.kind != "discounted":
@@ -139,69 +148,121 @@ def _pulled(step: _Step, lever: _Step, price: Array) -> _Step:
     return jax.tree.map(lambda x, y: x - price * y, step, lever)
 
 
-def _newton(chain: Chain, logs: Array, usable: Array, price: Array) -> tuple[_Step, Array, Array]:
-    """A safe step, the square root of the error that it leaves, and the duality gap."""
+class _Move(NamedTuple):
+    step: _Step
+    # The square root of the error that is left after it.
+    size: Float[Array, " R"]
+    gap: Float[Array, " R"]
+    # The largest imbalance before it, and whether it is a leap.
+    imbalance: Float[Array, " R"]
+    leaps: Bool[Array, " R"]
+
+
+def _newton(chain: Chain, logs: Array, usable: Array, price: Array, may_leap: Array) -> _Move:
+    """A step that changes no log by much more than 1 or, far from balance, a leap.
+
+    A leap is Newton's step for the logs of the flows. It is exact along a chain of rare states,
+    where steps would need as many turns as the logs must move, but it is not sure to help.
+    """
     eps, scale = jnp.finfo(logs.dtype).eps, scale_of(chain, logs, usable)
-    flows = Flows.of(chain, logs, usable, scale)
+    flows, (shares, log_total) = Flows.of(chain, logs, usable, scale), _shares(logs, usable)
     imbalance = jnp.clip(flows.imbalance(chain), -80, 80)
-    # Undamped, the step grows by the factor of each state's imbalance along a chain of them.
+    worst = max_over(jnp.abs(imbalance) - 8 * eps * jnp.abs(scale), axis=0)
+    leaps = may_leap & (worst > LEAPING_IMBALANCE)
+    # Undamped, a step grows by the factor of each state's imbalance along a chain of them.
     harmless = max(5 / len(logs), 4e-3)
-    damping = DAMPING * jnp.maximum(jnp.abs(jnp.expm1(-imbalance)) - harmless, 0)
-    hessian, (shares, log_total) = Hessian.of(chain, flows, scale, damping), _shares(logs, usable)
-    values, excess = hessian.balancing(flows, rough=True), log_total - jnp.log(chain.cap)
+    damping = jnp.where(
+        leaps, 0, DAMPING * jnp.maximum(jnp.abs(jnp.expm1(-imbalance)) - harmless, 0)
+    )
+    flows, net = flows.in_logs(chain, imbalance, leaps)
+    least = jnp.where(leaps, WEAKEST_IN_A_LEAP, least_chance(logs.dtype))
+    hessian = Hessian.of(chain, flows, scale, least, damping)
+    values, excess = hessian.balancing(net, rough=True), log_total - jnp.log(chain.cap)
     step = _Step(chain.change(values), values, jnp.zeros_like(price))
     if chain.kind == "shortest_path":
         lever = _lever(chain, hessian, values, rough=True)
         wanted = (excess + _mean(shares, step.logs)) / jnp.maximum(_mean(shares, lever.logs), eps)
-        step = _pulled(step, lever, jnp.clip(wanted, -jnp.minimum(price, 1), 1))
+        step = _pulled(
+            step, lever, jnp.where(leaps, 0, jnp.clip(wanted, -jnp.minimum(price, 1), 1))
+        )
     moves = fenced(jnp.where(usable, step.logs, 0))
     size = _largest(jnp.abs(moves) - 8 * eps * jnp.abs(logs))
-    length = 1 / jnp.maximum(size, 1)
+    is_usable = size < 1 / eps  # or else rounding has swamped the pivots
+    step, moves = jax.tree.map(lambda x: jnp.where(is_usable, x, 0), (step, moves))
+    size, leaps = jnp.where(is_usable, size, 1), leaps & is_usable
+    length = jnp.where(leaps, 1, 1 / jnp.maximum(size, 1))
     # Shortened steps can starve a rare state, so what they do not cover is moved alone.
     covered = jnp.minimum(4 * _largest(jnp.abs(moves)), 1)
-    alone = fenced((imbalance - jnp.clip(imbalance, -covered, covered)) / 4)
-    unbalanced = max_over(jnp.abs(imbalance) - 8 * eps * jnp.abs(scale), axis=0)
+    alone = jnp.where(leaps, 0, imbalance - jnp.clip(imbalance, -covered, covered)) / 4
+    values, price_step = fenced((length * step.values + alone, length * step.price))
+    taken = _Step(jnp.where(usable, chain.change(values) - price_step, 0), values, price_step)
+
     binds = (price > 0) & (chain.kind == "shortest_path")
-    unbalanced = jnp.maximum(unbalanced, jnp.where(binds, jnp.abs(excess), excess))
+    error = jnp.maximum(worst, jnp.where(binds, jnp.abs(excess), excess))
     # Newton's step leaves an error of about its square. A rough one says nothing of the error.
-    size = jnp.maximum(size, unbalanced) if chain.window else jnp.sqrt(jnp.maximum(unbalanced, 0))
-    values, price = length * step.values + alone, length * step.price
-    safe = _Step(jnp.where(usable, chain.change(values) - price, 0), values, price)
-    gap = jnp.exp(log_total) * _mean(shares, moves**2) / 2
-    return safe, size, gap
+    size = jnp.maximum(size, error) if chain.window else jnp.sqrt(jnp.maximum(error, 0))
+    return _Move(taken, size, jnp.exp(log_total) * _mean(shares, moves**2) / 2, worst, leaps)
+
+
+class _Search(NamedTuple):
+    found: Solution
+    # The share of the tilt that is being projected.
+    factor: Float[Array, " R"]
+    active: Bool[Array, " R"]
+    may_leap: Bool[Array, " R"]
+    # The point and the imbalance before the last move. That is infinite unless it was a leap.
+    before: _Step
+    imbalance: Float[Array, " R"]
 
 
 def _solved(chain: Chain, weights: Compensated, usable: Array, cold: Array) -> Solution:
     dtype = weights.recent.dtype
     last_step = 1e-6 if dtype == jnp.float64 else 2e-3
 
-    def advance(carry: tuple[Solution, Array, Array]) -> tuple[Solution, Array, Array]:
-        last, factor, active = carry
-        logs = fenced(factor * weights.settled + last.logs.recent)
-        step, size, gap = _newton(chain, logs, usable, last.price)
-        new = jax.tree.map(jnp.add, _Step(last.logs.recent, last.values, last.price), step)
+    def advance(search: _Search) -> _Search:
+        last, factor = search.found, search.factor
+        here = _Step(last.logs.recent, last.values, last.price)
+        logs = fenced(weights.settled + here.logs)
+        move = _newton(chain, logs, usable, last.price, search.may_leap)
+        new = jax.tree.map(jnp.add, here, move.step)
         if chain.kind == "continuing":
-            excess = _shares(factor * weights.settled + new.logs, usable)[1]
-            new = new._replace(
-                logs=new.logs - jnp.where(usable, excess, 0), price=new.price + excess
-            )
-        converged = (factor == 1) & (size <= last_step)
-        growth = jnp.where((factor < 1) & (size <= DOUBLING_STEP), 2, 1).astype(dtype)
+            excess = _shares(weights.settled + new.logs, usable)[1]
+            new = _Step(new.logs - jnp.where(usable, excess, 0), new.values, new.price + excess)
+        undone = (search.imbalance < jnp.inf) & ~(move.imbalance < search.imbalance)
+        new = jax.tree.map(lambda old, x: jnp.where(undone, old, x), search.before, new)
+        size = jnp.where(undone | move.leaps, 1, move.size)
+        converged, doubles = (
+            (factor == 1) & (size <= last_step),
+            (factor < 1) & (size <= DOUBLING_STEP),
+        )
+        growth = jnp.where(doubles, 2, 1).astype(dtype)
         recent, values, price = (growth * x for x in new)
-        found = Solution(Compensated(None, recent), values, price, gap, last.steps + 1, converged)
-        found = jax.tree.map(lambda a, b: jnp.where(active, a, b), found, last)
-        active &= ~converged & jnp.isfinite(size) & (found.steps < MOST_STEPS)
-        return found, growth * factor, active
+        found = Solution(
+            Compensated(None, recent), values, price, move.gap, last.steps + 1, converged
+        )
+        found = jax.tree.map(lambda a, b: jnp.where(search.active, a, b), found, last)
+        active = search.active & ~converged & jnp.isfinite(size) & (found.steps < MOST_STEPS)
+        leapt = move.leaps & ~undone
+        bar = jnp.where(leapt, 0.99 * move.imbalance, jnp.inf)
+        return _Search(
+            found,
+            growth * factor,
+            active,
+            leapt | doubles | (found.steps % LEAP_EVERY == 0),
+            here,
+            bar,
+        )
 
     logs = jnp.where(usable, weights.total, 0)
     flows = Flows.of(chain, logs, usable, scale_of(chain, logs, usable))
     imbalance = max_over(jnp.abs(flows.imbalance(chain)), axis=0)
-    largest = _largest(jnp.abs(logs))
+    largest = _largest(jnp.abs(jnp.where(usable, weights.recent, 0)))
     distance = jnp.where(cold, largest, jnp.fmin(imbalance, largest)) / MOST_IMBALANCE
     factor = jnp.ldexp(jnp.ones_like(distance), -jnp.maximum(jnp.frexp(distance)[1], 0))
-    zero, is_finite = jnp.zeros_like(factor), jnp.isfinite(largest)
-    recent = Compensated(None, factor * jnp.where(usable, weights.recent, 0))
-    first = Solution(recent, 0 * logs[:, 0], zero, zero, zero.astype(jnp.int32), zero > 0)
-    active = is_finite & any_over(any_over(usable, axis=1), axis=0)
-    found = repeat(lambda carry: carry[2].any(), advance, spread((first, factor, active)))[0]
+    zero, recent = jnp.zeros_like(factor), factor * jnp.where(usable, weights.recent, 0)
+    here = _Step(recent, 0 * logs[:, 0], zero)
+    first = Solution(Compensated(None, recent), *here[1:], zero, zero.astype(jnp.int32), zero > 0)
+    active = jnp.isfinite(largest) & any_over(any_over(usable, axis=1), axis=0)
+    search = spread(_Search(first, factor, active, active, here, zero + jnp.inf))
+    found = repeat(lambda search: search.active.any(), advance, search).found
     return found._replace(logs=Compensated(weights.settled, found.logs.recent))

@@ -272,7 +272,11 @@ def markdown(table):
         if not isinstance(value, float):
             return str(value)
         return (
-            "" if np.isnan(value) else f"{value:,.0f}" if value >= 100 else f"{round(value, 6):.3g}"
+            ""
+            if np.isnan(value)
+            else f"{value:,.0f}"
+            if abs(value) >= 100
+            else f"{round(value, 6):.3g}"
         )
 
     flat = table.reset_index()

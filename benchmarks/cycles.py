@@ -2,7 +2,8 @@
 
 python benchmarks/cycles.py
 
-QuantEcon must be installed. Every seed has costs of its own, so the runs share no work.
+QuantEcon must be installed. In the timings, every seed has costs of its own, so that no two
+runs share work.
 """
 
 import time
@@ -61,6 +62,25 @@ def on_the_ring():
         )
 
 
+def pynol():
+    """The grid and the ring of PyNOL's applications/online_mdp, and their total costs."""
+    cells = np.arange(100)
+    right = np.where(cells % 10 < 9, cells + 1, cells + 10)
+    down = np.where(cells < 90, cells + 10, cells + 1)
+    right, down = (np.eye(100)[np.minimum(x, 99)] for x in (right, down))
+    moves = np.stack([0.9 * right + 0.1 * down, 0.1 * right + 0.9 * down], axis=1)
+    grid = js.MDP.shortest_path(moves, layout="state-first", start=0, goal=99)
+    draws = np.random.RandomState(0)
+    free = np.repeat([draws.randint(2, size=(1, 100)) for _ in range(20)], 50, axis=0)
+    trading = np.broadcast_to((np.arange(EPISODES) // 50 % 2)[:, None, None], free.shape)
+    learners = {"O-REPS": js.OREPS(ETA, prior=-1.0), "DynamicOREPS": js.DynamicOREPS()}
+    print_header("Total cost", *learners)
+    for name, mdp, actions in ("Grid", grid, free), ("Ring", ring(), trading):
+        costs = js.adversaries.Replay(1.0 * (actions[..., None] != np.arange(2)))
+        results = js.simulate(mdp, learners, js.adversaries.Losses(costs), record=1)
+        print_row(name, *(f"{-x:,.2f}" for x in results.reward.values.ravel()))
+
+
 def large_problem(reach):
     """Each row has its successors within `reach` of its state."""
     rng, shape = np.random.default_rng(0), (STATES, ACTIONS, SUCCESSORS)
@@ -98,5 +118,6 @@ def planning():
 
 if __name__ == "__main__":
     print_machine()
+    pynol()
     on_the_ring()
     planning()

@@ -218,7 +218,9 @@ def _learners_occupancies(
         policy = np.asarray(_call("policy", learner, task, state, keys.learner.to_act(episode)))
         _check_policy(mdp, policy, f"in episode {episode + 1} of {case.label}")
         path = walker.path(policy)
-        seen = (None,) * 3 if path is None else (*path, rewards[np.arange(len(rewards)), *path])
+        seen = (None, None, None)
+        if path is not None:
+            seen = path.states, path.actions, rewards[np.arange(len(rewards)), *path]
         told = Feedback(*seen, rewards if learner.feedback == "full" else None, policy)
         state = _call("update", learner, task, state, told, keys.learner.to_update(episode))
     for name, value in _call("diagnostics", learner, task, state).items():

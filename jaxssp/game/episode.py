@@ -145,7 +145,9 @@ class Game(NamedTuple):
 
     def _feedback(self, path: Path | None, policy: Table, signed: Table) -> Feedback:
         floor = self.scale.floor if self.setup.is_signed else 0
-        seen = (None, None, None) if path is None else (*path, picked(path, signed) - floor)
+        seen = (None, None, None)
+        if path is not None:
+            seen = path.states, path.actions, picked(path, signed) - floor
         if self.setup.learner.feedback == "bandit":
             return Feedback(*seen, policy=policy)
         if not self.setup.is_signed:

@@ -63,9 +63,9 @@ class DynamicOREPS(Learner):
     @parts.compiled
     def update(self, task: Task, state: State, feedback: Feedback, key: PRNGKeyArray) -> State:
         (rates, used), share = self.rates(task), 1 / task.sizes.episodes
-        hedge_rate = jnp.sqrt(8 * jnp.log(used.astype(float)) * share) / parts.longest_episode(
-            task.mdp, stand_in=state.first.sum()
-        )
+        # What an episode can earn. On a shortest path it varies, and the last trip's stands in.
+        length = state.blend.sum() / state.weight
+        hedge_rate = jnp.sqrt(8 * jnp.log(used.astype(float)) * share) / length
         rewards = jnp.where(task.available, feedback.signed_rewards, 0)
 
         def with_copy(i: Array, new: State) -> State:
@@ -78,7 +78,7 @@ class DynamicOREPS(Learner):
             is_real = log_q > -jnp.inf
             shortfall = jnp.where(is_real, state.log_first, 0) - jnp.where(is_real, log_q, 0)
             mixing = jnp.logaddexp(jnp.log1p(-share), jnp.log(share) + shortfall)
-            descent = descent.stepped(task, mixing + rates[i] * rewards)
+            descent = descent.stepped(task, rates[i] * rewards, after=mixing)
             weight, copy = jnp.exp(log_weight.value), Copy(descent, log_weight)
             copies = jax.tree.map(
                 lambda x, y: lax.dynamic_update_index_in_dim(x, y, i, 0), new.copies, copy

@@ -32,7 +32,7 @@ class MDPExp3(Learner):
     feedback: str = "full"
     eta_scale: float = 1.0
     alpha: float | None = None
-    delay: int | None = static(None)
+    delay: int | None = static(default=None)
 
     knows_transitions = True
     kinds = ("layered", "continuing")

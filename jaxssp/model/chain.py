@@ -45,7 +45,8 @@ class Chain(Settings):
         moves = jnp.where(following == indices_along(rows, 0), 0, rows * (1 - stop))
         layer = Layer(available, available, available.any(axis=1), lists, moves)
         start, cap = as_float(mdp.start), as_float(mdp.cycles.max_length)
-        band = (None, None) if lists is None else (mdp.cycles.order, mdp.cycles.place)
+        order, place = jnp.asarray(mdp.cycles.order), jnp.asarray(mdp.cycles.place)
+        band = (None, None) if lists is None else (order, place)
         window = len(start) if lists is None and mdp.window else mdp.window
         return cls(layer, (rows * stop).sum(axis=2), start, cap, *band, mdp.kind, window)
 

@@ -47,10 +47,10 @@ class MDP(Settings):
     successors: Int[np.ndarray, "*stack #L S A K"] | None
     widths: tuple[int, ...] = static()
     labels: Labels | None = None
-    kind: str = static("layered")
+    kind: str = static(default="layered")
     cycles: Cycles | None = None
     # How many states in a row of `cycles.order` a pair spans, or 0 if systems are to be iterated.
-    window: int = static(0)
+    window: int = static(default=0)
 
     @classmethod
     def from_layers(

@@ -56,11 +56,26 @@ class Descent(NamedTuple):
             iterate, converged = _first(dynamics, logs, unrolled=dynamics.unrolls(PROJECTING))
         return cls(iterate, Status.watching_for(NOT_CONVERGED, converged))
 
-    def stepped(self, task: Task, step: Float[ArrayLike, "L S A"]) -> "Descent":
-        """The projection of `q exp(step)`. Its derivative is that of the exact solution."""
+    def stepped(
+        self,
+        task: Task,
+        step: Float[ArrayLike, "L S A"],
+        *,
+        after: Float[ArrayLike, "L S A"] | None = None,
+    ) -> "Descent":
+        """The projection of `q exp(after + step)`. Its derivative is that of the exact solution.
+
+        `after` is for a change that leaves `q` an occupancy, as mixing it with another does. With
+        cycles, the solver then starts from there.
+        """
+        tilt, first = (
+            table("step", task, step),
+            None if after is None else table("after", task, after),
+        )
         if isinstance(self.iterate, Iterate):
-            return _stepped(Dynamics.of(task.mdp), self, table("step", task, step))
-        flow, converged = tilted_flow(Chain.of(task.mdp), self.iterate, table("step", task, step))
+            return _stepped(Dynamics.of(task.mdp), self, tilt if first is None else first + tilt)
+        flow = self.iterate if first is None else self.iterate.moved(first)
+        flow, converged = tilted_flow(Chain.of(task.mdp), flow, tilt)
         return Descent(flow, self.status.requiring(converged))
 
     def stepped_within(
@@ -113,6 +128,7 @@ def _first(dynamics: Dynamics, logs: Table, *, unrolled: bool) -> tuple[Iterate,
 @batched
 def _stepped(dynamics: Dynamics, descent: Descent, step: Table) -> Descent:
     dynamics, (here, status) = dynamics.like(descent), spread(descent, dynamics, step)
+    assert isinstance(here, Iterate)
     tilted = here.log_policy.plus(dynamics.masked(step))
     tolerance = gap_tolerance(dynamics.layout.depth, step.dtype)
     found = reproject(dynamics, tilted, here.guess, tolerance, polish=False)
@@ -125,6 +141,7 @@ def _within(
 ) -> tuple[Descent, Array, Array]:
     dynamics = dynamics.like(descent)
     (here, status), limit, guess = spread((descent, limit, guess), dynamics, direction)
+    assert isinstance(here, Iterate)
     root = longest_step(dynamics, here, dynamics.masked(direction), limit, guess, LARGEST_RATE)
     moved = here.moved_to(root.result._replace(sweeps=root.work))
     # Steps can be long, so the logits are settled after every one.

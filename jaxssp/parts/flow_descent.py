@@ -20,6 +20,9 @@ class Flow(NamedTuple):
     updates: Int[Array, " R"]
     mean_sweeps: Float[Array, " R"]
 
+    def moved(self, change: Float[Array, "1 S A"]) -> "Flow":
+        return self._replace(logs=self.logs.plus(jnp.where(self.usable, change[0], 0)).settle())
+
     def log_occupancy(self, ok: Array) -> Float[Array, "1 S A"]:
         return jnp.where(self.usable, jnp.where(ok, self.logs.total, jnp.nan), -jnp.inf)[None]
 

@@ -145,7 +145,9 @@ def _project_with_cycles(chain: Chain, log_weights: Float[Array, "1 S A R"]) -> 
         cyclic.policy_of_logs(chain, logs, usable),
         jnp.where(usable.any(axis=1), found.values, 0),
     )
-    return Projection(*(poison * x[None] for x in arrays), found.gap, found.steps, found.converged)
+    occupancy, log_occupancy, policy, values = (poison * x[None] for x in arrays)
+    status = found.gap, found.steps, found.converged
+    return Projection(occupancy, log_occupancy, policy, values, *status)
 
 
 @batched

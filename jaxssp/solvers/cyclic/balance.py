@@ -54,7 +54,7 @@ class Flows(NamedTuple):
         return fenced(jnp.where(out > 0, jnp.log(out / into), 0))
 
     def in_logs(self, chain: Chain, imbalance: States, wanted: Array) -> tuple["Flows", "Flows"]:
-        """Where `wanted`: flows scaled into balance, and others whose net is the log of that scale."""
+        """Where `wanted`, flows scaled into balance, and others whose net is that scale's log."""
         ratio = fenced(jnp.where(wanted, jnp.exp(imbalance), 1))
         balanced = self._replace(
             arriving=fenced(self.arriving * chain.layer.by_slot(ratio)),

@@ -68,7 +68,8 @@ class Factors(NamedTuple):
     @classmethod
     def of(cls, chain: Chain, band: Band, ground: States) -> Self:
         ground = ground if chain.order is None else rows_of(ground, chain.order)
-        return cls(*_eliminated(*spread((band, ground))), chain.order, chain.place)
+        inward, outward, grounded, pivots = _eliminated(*spread((band, ground)))
+        return cls(inward, outward, grounded, pivots, chain.order, chain.place)
 
     def solve(self, target: States) -> States:
         return self._back(_forward(self.inward, self._ordered(target)), self.outward)

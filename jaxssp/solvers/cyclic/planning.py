@@ -177,7 +177,7 @@ class _Search(NamedTuple):
     trial: Int[Array, "S R"]
     roundings: Float[Array, " R"]
     active: Bool[Array, " R"]
-    count: Int[Array, ""]
+    rounds: Int[Array, ""]
 
 
 def _searched(chain: Chain, rewards: Array, safe: Array) -> Best:
@@ -219,22 +219,22 @@ def _searched(chain: Chain, rewards: Array, safe: Array) -> Best:
         )
 
     def step(last: _Search) -> _Search:
-        old, is_first = last.best, last.count == 0
+        old, is_first = last.best, last.rounds == 0
         worth, values, is_proper = evaluation(last.trial, old.values)
         is_sound = is_proper & ~any_over(~jnp.isfinite(values), axis=0)
         has_risen = any_over(worth - old.worth > noise(worth, last.roundings), axis=0)
         if chain.kind == "continuing":
             has_risen |= any_over(values - old.values > noise(values, last.roundings), axis=0)
-            has_risen &= last.count % 32 != 31  # anchors move, so a cycle could look like progress
+            has_risen &= last.rounds % 32 != 31  # anchors move, so a cycle could look like progress
         kept = last.active & (is_sound | is_first)
         new = Best(last.trial, worth, values, is_sound)
         best = jax.tree.map(lambda a, b: jnp.where(kept, a, b), new, old)
         roundings = last.roundings * jnp.where(is_first | (is_sound & has_risen), 1, 2)
         trial = improved(best, roundings)
         active = last.active & best.found & any_over(trial != best.actions, axis=0)
-        has_failed = active & ((roundings > MOST_ROUNDINGS) | (last.count >= most))
+        has_failed = active & ((roundings > MOST_ROUNDINGS) | (last.rounds >= most))
         best = best._replace(found=best.found & ~has_failed)
-        return _Search(best, trial, roundings, active & ~has_failed, last.count + 1)
+        return _Search(best, trial, roundings, active & ~has_failed, last.rounds + 1)
 
     largest = jnp.abs(rewards).max(axis=(0, 1))
     is_valid = jnp.isfinite(largest)

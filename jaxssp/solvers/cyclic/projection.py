@@ -109,7 +109,7 @@ def _projected_jvp(primals: PyTree, tangents: PyTree) -> tuple[Solution, Solutio
     values = hessian.balancing(moved)
     step = _Step(direct + chain.change(values), values, jnp.zeros_like(found.price))
     if chain.kind != "discounted":
-        lever = _lever(chain, hessian, 0 * values, rough=False)
+        lever = _lever(chain, hessian, jnp.zeros_like(scale), rough=False)
         slope = _mean(shares, lever.logs)
         binds = (found.price > 0) | (chain.kind == "continuing")
         excess = _mean(shares, step.logs) - tangents[0].cap / chain.cap

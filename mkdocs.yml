@@ -25,6 +25,7 @@ nav:
   - tutorial.md
   - Using it:
       - model.md
+      - cycles.md
       - simulation.md
       - problems.md
       - files.md

@@ -53,7 +53,7 @@ def policy(mdp: MDP, policy: Float[ArrayLike, "L S A"], *, ax: Axes | None = Non
 
     listed = range(0, actions, -(-actions // MOST_LISTED))
     entries = [(Patch(color=colours[a]), names[a] if names else f"#{a}") for a in listed]
-    entries += [(Patch(color=ADDED_COLOUR), "(added state)")] * bool(added.any())
+    entries += [(Patch(color=ADDED_COLOUR), "(added state)")] * bool((added & real).any())
     style.show_legend(ax, entries, "action", beside=True)
     return ax
 

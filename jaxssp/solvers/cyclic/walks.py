@@ -151,20 +151,13 @@ def evaluated(chain: Chain, policy: Table, rewards: Table) -> tuple[Array, Array
         worth = values = Walk.of(walk, lost).totals(earned)
     q = jnp.where(chain.available, rewards + values[:, None] + chain.change(values), 0)
 
-    fixed, lost = (
-        lax.stop_gradient((chain, walk)),
-        lost | any_over(forbidden & (policy > 0), axis=1),
-    )
-    doomed = reach.may_reach(fixed[1], walk.available, lost)
+    lost |= any_over(forbidden & (policy > 0), axis=1)
+    doomed = reach.may_reach(lax.stop_gradient(walk), walk.available, lost)
     stays = doomed[:, None] & (chain.leaves < 1 - 4 * jnp.finfo(q.dtype).eps)
-    q = jnp.where(
-        chain.available & (forbidden | stays | reach.may_enter(fixed[0], doomed)), -jnp.inf, q
-    )
-    value = jnp.where(
-        any_over(doomed & (chain.start > 0), axis=0),
-        -jnp.inf,
-        sum_over(chain.start * worth, axis=0),
-    )
+    is_risky = forbidden | stays | reach.may_enter(lax.stop_gradient(chain), doomed)
+    q = jnp.where(chain.available & is_risky, -jnp.inf, q)
+    value = sum_over(chain.start * worth, axis=0)
+    value = jnp.where(any_over(doomed & (chain.start > 0), axis=0), -jnp.inf, value)
     return value, jnp.where(doomed, -jnp.inf, values)[None], q[None]
 
 

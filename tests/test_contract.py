@@ -22,6 +22,7 @@ MDP = example_mdp()
 SETTINGS = {"eta": 0.4, "epsilon": 0.05, "delta": 0.2, "radius_scale": 0.08, "explore": 9}
 
 ADVERSARY_ARGUMENTS = {
+    "adversary": js.adversaries.Adaptive(),
     "every": 5,
     "means": random_table(MDP),
     "Fixed": 7 * random_table(MDP) - 9,

@@ -301,7 +301,7 @@ def test_only_users_code_is_traced():
 
 
 def test_every_method_of_the_protocols_is_traced_or_runs_on_the_host():
-    on_the_host = {"bound", "unit_bound", "bounds_on", "check_seeds"}
+    on_the_host = {"bound", "unit_bound", "bounds_on", "check_seeds", "check_plays_on"}
     on_the_host |= {"with_defaults"}  # the game leaves it to the other methods to call
     for player, base in (Hedge(), js.Learner), (Scheduled(abs), js.Adversary):
         traced = set()

@@ -63,8 +63,9 @@ class DynamicOREPS(Learner):
     @parts.compiled
     def update(self, task: Task, state: State, feedback: Feedback, key: PRNGKeyArray) -> State:
         (rates, used), share = self.rates(task), 1 / task.sizes.episodes
-        # What an episode can earn. On a shortest path it varies, and the last trip's stands in.
-        length = state.blend.sum() / state.weight
+        length = parts.longest_episode(task.mdp, stand_in=0)
+        if task.kind == "shortest_path":  # where trips are far shorter than a cap as a rule
+            length = state.blend.sum() / state.weight
         hedge_rate = jnp.sqrt(8 * jnp.log(used.astype(float)) * share) / length
         rewards = jnp.where(task.available, feedback.signed_rewards, 0)
 

@@ -1,5 +1,8 @@
 """The library under JAX's strict settings, and under those for debugging."""
 
+import subprocess
+import sys
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -120,3 +123,18 @@ def test_debug_nans_stops_at_the_users_line(play):
     assert "update" in [
         entry.name for entry in caught.traceback if entry.path.name == "test_jax_settings.py"
     ]
+
+
+def test_a_users_function_that_is_the_first_to_call_run_is_traced_once():
+    program = """
+import jax, jaxssp as js
+mdp = js.MDP.from_layers([[[[1.0]]]])
+@jax.jit
+def play(key):
+    print("traced")
+    return js.run(mdp, js.Uniform(), js.adversaries.Alternating(), key, episodes=1)
+for _ in range(2):
+    play.trace(jax.random.key(0))
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.stdout == "traced\n", done.stderr

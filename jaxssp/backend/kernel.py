@@ -17,6 +17,7 @@ import jax.numpy as jnp
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, jaxprs_in_params
 
+from jaxssp.core import contexts
 from jaxssp.core.random import plain_numbers
 from jaxssp.core.types import PyTree
 
@@ -42,35 +43,30 @@ TYPES = frozenset(
 
 T = TypeVar("T")
 
-_tracing = jax.make_user_context(default_value=False)
-# What the code being traced is part of: None, a loop over "episodes", or one as a "kernel".
-# For "shapes", only the results' shapes are wanted.
-_setting = jax.make_user_context(default_value=None)
-
 
 def in_one_kernel() -> bool:
     """Whether the code being traced will be one kernel, in which loops and branches are free."""
-    return _tracing.value
+    return contexts.one_kernel.value
 
 
 def setting() -> str | None:
-    return _setting.value
+    return contexts.part_of.value
 
 
 def as_usual() -> AbstractContextManager[object]:
     """A context in which code is traced as it would be outside a kernel."""
-    return _tracing(False)
+    return contexts.one_kernel(False)
 
 
 def playing() -> AbstractContextManager[object]:
     """A context for tracing a loop over episodes, which is worth a longer compilation."""
-    return _setting(_setting.value or "episodes")
+    return contexts.part_of(contexts.part_of.value or "episodes")
 
 
 @contextlib.contextmanager
 def on_its_own(*, for_shapes: bool = False) -> Iterator[None]:
     """A context in which code is traced as for a lone call, or only for its results' shapes."""
-    with _tracing(False), _setting("shapes" if for_shapes else None):
+    with contexts.one_kernel(False), contexts.part_of("shapes" if for_shapes else None):
         yield
 
 
@@ -108,7 +104,7 @@ def as_one_kernel(function: Callable[..., PyTree], *, updates_first: bool) -> Ca
         return results, jnp.stack([x.ravel()[:1].astype(jnp.float32).sum() for x in leaves])
 
     def kernel(*arguments: PyTree) -> PyTree:
-        with _tracing(True), _setting("kernel"):
+        with contexts.one_kernel(True), contexts.part_of("kernel"):
             results, token = reading_all(*arguments)
         return results, set_xla_metadata(token, xla_cpu_small_call="true", inlineable="false")
 

@@ -11,6 +11,7 @@ from typing import ClassVar, Self, TypeVar, dataclass_transform
 import jax
 import numpy as np
 
+from jaxssp.core import contexts  # noqa: F401 (it says why it is needed early)
 from jaxssp.core.types import PyTree
 
 T = TypeVar("T")

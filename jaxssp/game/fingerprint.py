@@ -15,6 +15,7 @@ from jax.core import Tracer
 from jaxtyping import PyTree
 
 from jaxssp.backend.copies import forget_stale_copies, is_copied
+from jaxssp.core import contexts
 from jaxssp.core.checks import default_float
 from jaxssp.core.settings import Settings, as_arrays, evolve
 from jaxssp.game.adversary import Adversary
@@ -32,8 +33,6 @@ ATTRIBUTES = ("feedback", "adaptive", "knows_transitions")
 
 # `call(name, *arguments)` traces a player's method, and returns the shapes of its results.
 Call = Callable[..., PyTree]
-
-_traces = jax.make_user_context(default_value=None)
 
 
 class Fingerprint(NamedTuple):
@@ -104,7 +103,7 @@ def fingerprint(player: Learner | Adversary, mdp: MDP, episodes: int) -> Fingerp
         code = uuid.uuid4().hex
     arrays = tuple(id(x) for x in reader.arrays if not is_copied(x))
     forget_stale_copies(reader.arrays)
-    with _traces((code, arrays)):
+    with contexts.version((code, arrays)):
         task, reads_episodes = Task(mdp.without_labels(), player, episodes=episodes), False
         try:
             _play(call, player, for_any_episodes(task))
@@ -127,7 +126,7 @@ def is_debugging() -> bool:
 @contextlib.contextmanager
 def tracing_anew(fingerprints: tuple[Fingerprint | None, ...]) -> Iterator[None]:
     """A context in which JAX reuses no trace, however deep, made under other fingerprints."""
-    with _traces(fingerprints if any(fingerprints) else None):
+    with contexts.version(fingerprints if any(fingerprints) else None):
         yield
 
 

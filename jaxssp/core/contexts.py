@@ -5,6 +5,7 @@ user's jitted function sets off, which would then compile a second time.
 """
 
 import jax
+import jax.extend.core  # which makes some of its own
 
 # Whether the code will be one kernel.
 one_kernel = jax.make_user_context(default_value=False)

@@ -127,9 +127,14 @@ def test_an_improper_policy_and_a_missing_path_are_errors():
         last(DISCOUNTED, Steady(watches=True), Switching(2), episodes=3)
 
 
+class LayeredOREPS(js.OREPS):
+    kinds = ("layered",)
+
+
 @pytest.mark.parametrize(
     ("mdp", "learner", "adversary", "message"),
     [
+        (WALK, LayeredOREPS(), Switching(2), "LayeredOREPS is not defined on a continuing MDP"),
         (WALK, js.FPOP(), Switching(2), "FPOP is not defined on a continuing MDP.* MDPExp3, OREPS"),
         (DISCOUNTED, js.FPL(), Switching(2), "DynamicOREPS, FollowTheLeader, OREPS, Uniform$"),
         (WALK, js.OREPS(feedback="bandit"), Switching(2), "needs a layered MDP"),

@@ -33,6 +33,7 @@ class OREPS(Learner):
                 "OREPS with bandit feedback needs a layered MDP. On a continuing one, take "
                 'MDPExp3(feedback="bandit") or UCRL2; other kinds have no path'
             )
+        super().check_plays_on(kind)
 
     def with_defaults(self, task: Task) -> parts.Tuned:
         distance, variation = self.trade_off(task.mdp, task.sizes)

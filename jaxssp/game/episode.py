@@ -24,6 +24,7 @@ from jaxssp.model.dynamics import Dynamics
 from jaxssp.model.task import Task
 from jaxssp.model.unrolling import EVALUATING
 from jaxssp.parts.estimators import picked
+from jaxssp.parts.mixing import longest_episode
 from jaxssp.parts.rewards import paid
 from jaxssp.solvers.paths import Path
 from jaxssp.solvers.values import POLICY_TOLERANCE, Table
@@ -111,7 +112,8 @@ class Game(NamedTuple):
     def measure(self, state: State, episodes: ArrayLike) -> tuple[dict[str, Array], Array]:
         """Regret and reward after so many episodes, and the present comparator's value."""
         best = self.rules.best(state.ledger.totals(episodes))
-        steps = as_float(episodes) * self.rules.steps
+        # They undo the shift of the rewards, which is 0 on a shortest path.
+        steps = as_float(episodes) * longest_episode(self.setup.mdp, stand_in=0)
         return state.ledger.outcome(best, self.scale, steps), best
 
     def diagnostics(self, state: State) -> dict[str, Array]:

@@ -34,11 +34,6 @@ class Layered:
     def __init__(self, mdp: MDP) -> None:
         self.mdp = mdp
 
-    @property
-    def steps(self) -> ArrayLike:
-        """By how much a constant added to all rewards raises an episode's."""
-        return self.mdp.shape[0]
-
     def first_position(self) -> Position:
         return None
 
@@ -63,12 +58,6 @@ class Layered:
 class Trips(Layered):
     """Discounted, or until a goal. Only an expected total is left of the path."""
 
-    @property
-    def steps(self) -> ArrayLike:
-        assert self.mdp.cycles is not None
-        # A shortest path's rewards are never shifted.
-        return 1 / as_float(self.mdp.cycles.stop)[0] if self.mdp.kind == "discounted" else 0
-
     def turn(
         self, policy: Table, position: Position, keys: Array, episode: ArrayLike, is_watched: bool
     ) -> Turn:
@@ -84,10 +73,6 @@ class Trips(Layered):
 
 class Continuing(Trips):
     """One step. The distribution of the state is carried on, unless the path has been watched."""
-
-    @property
-    def steps(self) -> ArrayLike:
-        return 1
 
     def first_position(self) -> Position:
         return as_float(self.mdp.start)

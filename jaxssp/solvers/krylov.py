@@ -82,8 +82,8 @@ def relax(
     def attempt(carry: PyTree) -> PyTree:
         count, x, active = carry
         residual = target - apply(x)
-        is_exact = magnitude(residual) <= eps * (magnitude(x) + magnitude(target))
         scale = magnitude(residual)
+        is_exact = scale <= eps * (magnitude(x) + magnitude(target))
         wanted = jnp.where(active, residual / scale, 0)
         goal = eps * _dot(wanted, wanted)
         last = _descend(apply, wanted, goal, STEPS_PER_TRY)

@@ -27,10 +27,7 @@ def planned(chain: Chain, rewards: Table) -> tuple[Array, Array, Table]:
 
     They are NaN if the search fails, or a reward on a shortest path is above 0.
     """
-    rewards = jnp.where(chain.available, rewards[0], -jnp.inf)
-    safe = reach.safe_pairs(jax.lax.stop_gradient(chain), rewards != -jnp.inf)
-    rewards = jnp.where(safe, rewards, 0)
-    best = _best(chain, rewards, safe)
+    best, safe = _best_among(chain, rewards, chain.available & (rewards[0] != -jnp.inf))
     values = best.values
     if chain.kind == "continuing":
         values -= Tours.of(walk_of(chain, safe, best.actions)).gains(values)
@@ -45,14 +42,14 @@ def planned(chain: Chain, rewards: Table) -> tuple[Array, Array, Table]:
 @batched
 def best_value(chain: Chain, rewards: Table) -> Float[Array, " R"]:
     """`planned`'s value, for finite rewards."""
-    best = _best_of_all(chain, rewards[0])[0]
+    best = _best_among(chain, rewards, chain.available)[0]
     return jnp.where(best.found, 1, jnp.nan) * sum_over(chain.start * best.worth, axis=0)
 
 
 @batched
 def best_advantages(chain: Chain, rewards: Table) -> Table:
     """`r + P V - V` for the best values `V`, or bias, and finite rewards. It is -inf if unsafe."""
-    best, safe = _best_of_all(chain, rewards[0])
+    best, safe = _best_among(chain, rewards, chain.available)
     found = jnp.where(safe, rewards[0] + chain.change(best.values), -jnp.inf)
     return jnp.where(best.found, found, jnp.nan)[None]
 
@@ -60,12 +57,12 @@ def best_advantages(chain: Chain, rewards: Table) -> Table:
 @batched
 def leading(chain: Chain, rewards: Table) -> Table:
     """`planned`'s policy, for finite rewards."""
-    return _policy(chain, *_best_of_all(chain, rewards[0]))
+    return _policy(chain, *_best_among(chain, rewards, chain.available))
 
 
-def _best_of_all(chain: Chain, rewards: Array) -> tuple[Best, Array]:
-    safe = reach.safe_pairs(jax.lax.stop_gradient(chain), chain.available)
-    return _best(chain, jnp.where(safe, rewards, 0), safe), safe
+def _best_among(chain: Chain, rewards: Table, allowed: Array) -> tuple[Best, Array]:
+    safe = reach.safe_pairs(jax.lax.stop_gradient(chain), allowed)
+    return _best(chain, jnp.where(safe, rewards[0], 0), safe), safe
 
 
 def _policy(chain: Chain, best: Best, safe: Array) -> Table:
